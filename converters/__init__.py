@@ -1,0 +1,22 @@
+"""Caffe to PyTorch: any prototxt becomes a `Net`, and any solver a `Solver`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from converters.errors import CaffeError
+
+if TYPE_CHECKING:
+    from converters.layers import Layer, Translation, register_layer
+    from converters.net import Net
+    from converters.solver import Solver
+
+__all__ = ["CaffeError", "Layer", "Net", "Solver", "Translation", "register_layer"]
+
+_HOMES = {"Net": "net", "Solver": "solver", "Layer": "layers", "Translation": "layers", "register_layer": "layers"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `--help` does not wait for torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'converters' has no attribute {name!r}")
+    return getattr(import_module(f"converters.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""What Caffe's data layers do: read records, augment them and make batches."""

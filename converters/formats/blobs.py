@@ -1,0 +1,55 @@
+"""Blobs in Caffe's binary files, taken as buffers."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from converters.errors import CaffeError
+from converters.formats.files import PathLike, read_bytes
+from converters.formats.schema import Message, pb
+
+MAX_BINARY_BYTES = 2 << 30  # protobuf's own limit
+
+
+@dataclass(frozen=True)
+class Blob:
+    values: np.ndarray
+    legacy: bool = False  # stored as num, channels, height, width, whatever its true rank
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return self.values.shape == ((1,) * (4 - len(shape)) + shape if self.legacy else shape)
+
+
+def read_binary(path: PathLike, message: Message, kind: str) -> Message:
+    try:
+        message.ParseFromString(read_bytes(path, MAX_BINARY_BYTES))
+    except DecodeError:
+        raise CaffeError(f"{path}: not a whole {kind}: it is truncated, damaged or a file of another kind") from None
+    return message
+
+
+def decode_blob(stored: Message, where: str) -> Blob:
+    dims = ("num", "channels", "height", "width")
+    legacy = any(stored.HasField(dim) for dim in dims)
+    shape = tuple(getattr(stored, dim) for dim in dims) if legacy else tuple(stored.shape.dim)
+    chunks, dtype = (stored.double_data, np.dtype("<f8")) if stored.double_data else (stored.data, np.dtype("<f4"))
+    buffer = b"".join(chunks)
+    if len(shape) > 32 or min(shape, default=1) < 1 or len(buffer) != math.prod(shape) * dtype.itemsize:
+        raise CaffeError(f"{where}: a blob of shape {shape} holds {len(buffer) // dtype.itemsize} values")
+    return Blob(np.frombuffer(buffer, dtype).reshape(shape), legacy)
+
+
+def encode_blob(values: np.ndarray, stored: Message) -> None:
+    stored.shape.SetInParent()
+    stored.shape.dim.extend(values.shape)
+    stored.data.append(values.astype("<f4", copy=False).tobytes())
+
+
+def read_mean(path: PathLike) -> np.ndarray:
+    """The image in a mean.binaryproto, as (C, H, W)."""
+    values = decode_blob(read_binary(path, pb.StoredBlob(), "mean file"), str(path)).values
+    if values.ndim < 3 or math.prod(values.shape[:-3]) != 1:
+        raise CaffeError(f"{path}: a mean file holds one image, not a blob of shape {values.shape}")
+    return values.reshape(values.shape[-3:]).astype(np.float32)

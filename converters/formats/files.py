@@ -1,0 +1,62 @@
+"""Finding, reading and replacing the files that Caffe's files name."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from converters.errors import CaffeError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    """The file's content. `limit` is the most bytes that a file of its kind may have."""
+    try:
+        if os.path.getsize(path) > limit:
+            raise CaffeError(f"{path}: larger than the {limit >> 20} MB that a file of this kind may have")
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise CaffeError(f"{path}: {error.strerror}") from None
+    start = content[:256].lstrip().lower()
+    if start.startswith(b"version https://git-lfs"):
+        raise CaffeError(f"{path}: a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+    if start.startswith((b"<!doctype", b"<html", b"<?xml")):
+        raise CaffeError(f"{path}: an HTML page, not a Caffe file; download the raw file")
+    return content
+
+
+def locate(named: str, folder: Path) -> Path | None:
+    """Find a path that a prototxt in `folder` names.
+
+    Caffe resolves it against the folder it was started in, usually the root of the tree. So we try the
+    prototxt's folder, the current one, the folders above the prototxt, and last the bare name beside it.
+    """
+    candidates = [base / named for base in (folder, Path.cwd(), *folder.resolve().parents)]
+    candidates.append(folder / Path(named).name)
+    return next((path for path in candidates if named and os.path.exists(path)), None)
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only once it is wholly on disk."""
+    target = Path(path)
+    scratch = target.with_name(f".partial-{uuid.uuid4().hex[:8]}{target.suffix}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise CaffeError(f"{target}: cannot be written: {error.strerror or error}") from None
+
+
+def write_atomically(path: PathLike, content: bytes | str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -1,0 +1,20 @@
+"""One small translation for each layer type. Importing the package fills the registry."""
+
+from converters.layers import (  # noqa: F401
+    activation,
+    arithmetic,
+    convolution,
+    detection_evaluate,
+    detection_output,
+    inputs,
+    loss,
+    multibox_loss,
+    normalization,
+    pooling,
+    prior_box,
+    resampling,
+    shape,
+)
+from converters.layers.registry import LAYER_TYPES, Layer, Translation, register_layer
+
+__all__ = ["LAYER_TYPES", "Layer", "Translation", "register_layer"]

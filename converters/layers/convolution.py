@@ -1,0 +1,137 @@
+"""Layers that multiply by a weight matrix: convolutions, InnerProduct and Embed."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from converters.formats.schema import Message
+from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
+
+_CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+_DECONVOLUTIONS = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
+
+
+class EachBottom(nn.Module):
+    """One convolution applied to several bottoms, or over more than one leading (batch) axis."""
+
+    def __init__(self, kind: type[nn.Module], axis: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        self.axis = axis
+        self.convolution = kind(*args, **kwargs)
+
+    def forward(self, *bottoms: Tensor) -> Tensor | tuple[Tensor, ...]:
+        tops = []
+        for x in bottoms:
+            y = self.convolution(x.reshape(-1, *x.shape[self.axis :]))
+            tops.append(y.reshape(*x.shape[: self.axis], *y.shape[1:]))
+        return tops[0] if len(tops) == 1 else tuple(tops)
+
+
+class InnerProduct(nn.Module):
+    """A linear map of all axes from `axis` on. The weight is (outputs, inputs), or the reverse with `transpose`."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, axis: int = 1, transpose: bool = False) -> None:
+        super().__init__()
+        self.axis, self.transpose = axis, transpose
+        self.weight = nn.Parameter(torch.empty((inputs, outputs) if transpose else (outputs, inputs)))
+        self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x.flatten(self.axis), self.weight.T if self.transpose else self.weight, self.bias)
+
+
+class Embed(nn.Module):
+    def __init__(self, rows: int, outputs: int, bias: bool = True) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(rows, outputs))
+        self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
+
+    def forward(self, indices: Tensor) -> Tensor:
+        y = nn.functional.embedding(indices.long(), self.weight)
+        return y if self.bias is None else y + self.bias
+
+
+def per_axis(layer: Layer, param: Message, field: str, axes: int, default: int | None) -> Shape:
+    """A size given once, once for each axis, or as a pair of _h and _w fields."""
+    value = getattr(param, field)
+    given = ([value] if param.HasField(field) else []) if isinstance(value, int) else list(value)
+    pair = [f"{field.removesuffix('_size')}_{side}" for side in "hw"]
+    if field != "dilation" and any(param.HasField(name) for name in pair):
+        layer.require(axes == 2 and not given, f"give either {field} or, in two dimensions, {' and '.join(pair)}")
+        given = [getattr(param, name) for name in pair]
+    if not given and default is not None:
+        given = [default]
+    layer.require(len(given) in (1, axes), f"{field} must be given once, or once for each of {axes} axes")
+    layer.require(field == "pad" or min(given) > 0, f"{field} must be positive on every axis")
+    return tuple(given * (axes // len(given)))
+
+
+@register_layer("Convolution", "Deconvolution", "ConvolutionDepthwise", bottoms=(1, MANY), tops=(1, MANY))
+def convolution(layer: Layer) -> Translation:
+    param = layer.proto.convolution_param
+    transposed = layer.proto.type == "Deconvolution"
+    axis = layer.axis(param.axis)
+    channels, *size = layer.shape[axis:]
+    layer.require(len(size) in _CONVOLUTIONS, f"needs 1 to 3 spatial axes, and the bottom is {layer.shape}")
+    layer.require(len(set(layer.shapes)) == 1, f"the bottoms differ in shape: {list(layer.shapes)}")
+    kernel = per_axis(layer, param, "kernel_size", len(size), None)
+    stride = per_axis(layer, param, "stride", len(size), 1)
+    pad = per_axis(layer, param, "pad", len(size), 0)
+    dilation = per_axis(layer, param, "dilation", len(size), 1)
+    groups = channels if layer.proto.type == "ConvolutionDepthwise" else param.group
+    layer.require(param.num_output, "num_output must be positive")
+    layer.require(
+        groups and channels % groups == param.num_output % groups == 0,
+        f"{groups} groups do not divide {channels} input and {param.num_output} output channels",
+    )
+
+    reach = [d * (k - 1) + 1 - 2 * p for k, p, d in zip(kernel, pad, dilation, strict=True)]
+    out = [s * (n - 1) + r if transposed else (n - r) // s + 1 for n, s, r in zip(size, stride, reach, strict=True)]
+    layer.require(min(out) > 0, f"a bottom of shape {layer.shape} is too small for the kernel")
+
+    options = {"stride": (stride, 1), "padding": (pad, 0), "dilation": (dilation, 1), "groups": ((groups,), 1)}
+    keywords = {name: compact(sizes) for name, (sizes, default) in options.items() if compact(sizes) != default}
+    if not param.bias_term:
+        keywords["bias"] = False
+    kind: Any = (_DECONVOLUTIONS if transposed else _CONVOLUTIONS)[len(size)]
+    head = (kind,) if axis == len(layer.shapes) == 1 else (EachBottom, kind, axis)
+    positions = math.prod(layer.shape[:axis]) * math.prod(size if transposed else out) * len(layer.shapes)
+    return Translation(
+        partial(head[0], *head[1:], channels, param.num_output, compact(kernel), **keywords),
+        [(*layer.shape[:axis], param.num_output, *out)] * len(layer.shapes),
+        [param.weight_filler, param.bias_filler],
+        flops=2 * positions * channels // groups * param.num_output * math.prod(kernel),
+    )
+
+
+def compact(sizes: Shape) -> int | Shape:
+    """One number where all axes agree, as people write it."""
+    return sizes[0] if len(set(sizes)) == 1 else sizes
+
+
+@register_layer("InnerProduct")
+def inner_product(layer: Layer) -> Translation:
+    param = layer.proto.inner_product_param
+    layer.require(param.num_output, "num_output must be positive")
+    axis = layer.axis(param.axis)
+    inputs = math.prod(layer.shape[axis:])
+    return Translation(
+        partial(InnerProduct, inputs, param.num_output, bias=param.bias_term, axis=axis, transpose=param.transpose),
+        [(*layer.shape[:axis], param.num_output)],
+        [param.weight_filler, param.bias_filler],
+        flops=2 * math.prod(layer.shape) * param.num_output,
+    )
+
+
+@register_layer("Embed")
+def embed(layer: Layer) -> Translation:
+    param = layer.proto.embed_param
+    layer.require(param.num_output and param.input_dim, "num_output and input_dim must be positive")
+    return Translation(
+        partial(Embed, param.input_dim, param.num_output, bias=param.bias_term),
+        [(*layer.shape, param.num_output)],
+        [param.weight_filler, param.bias_filler],
+    )

@@ -1,0 +1,50 @@
+"""Which box each prior is trained on, and which unmatched priors serve as negatives."""
+
+import torch
+from torch import Tensor
+
+
+def pad_labels(labels: Tensor, images: int, use_difficult: bool) -> tuple[Tensor, Tensor]:
+    """Caffe's label rows as (N, G, 4) boxes and (N, G) classes. Padding is an empty box, which overlaps nothing."""
+    rows = labels.reshape(-1, 8)
+    rows = rows[(rows[:, 0] >= 0) & ((rows[:, 7] == 0) | use_difficult)]
+    image = rows[:, 0].long()
+    member = image[:, None] == torch.arange(images, device=rows.device)
+    slot = member.cumsum(0).gather(1, image[:, None])[:, 0] - 1
+    padded = rows.new_zeros(images, int(slot.max()) + 1 if len(rows) else 1, 8)
+    padded[image, slot] = rows
+    return padded[..., 3:7], padded[..., 1].long()
+
+
+def match_priors(overlaps: Tensor, threshold: float | None) -> tuple[Tensor, Tensor]:
+    """From (N, G, P) IoU, each prior's box (-1 for none) and its best IoU, both (N, P).
+
+    First the greedy bipartite step gives every box a prior. Then, unless `threshold` is None, each other prior
+    takes its best box if their IoU reaches it.
+    """
+    best, best_box = overlaps.max(1)
+    matches = torch.full_like(best_box, -1)
+    # Greedy matching takes exactly the pairs that are each other's first choice, so all of those go in one round.
+    # `max` returns the first of equal values, which is Caffe's rule for ties.
+    value, wanted = overlaps.max(2)
+    waiting = value > 1e-6
+    boxes = torch.arange(overlaps.shape[1], device=overlaps.device)
+    while waiting.any():
+        rivals = overlaps.gather(2, wanted[:, None].expand(-1, len(boxes), -1))
+        won = waiting & (rivals.masked_fill(~waiting[..., None], -1).max(1).indices == boxes)
+        image, box = won.nonzero(as_tuple=True)
+        matches[image, wanted[image, box]] = box
+        image, box = (waiting & ~won).nonzero(as_tuple=True)
+        value, wanted[image, box] = overlaps[image, box].masked_fill(matches[image] >= 0, 0).max(1)
+        waiting = torch.zeros_like(waiting).index_put_((image, box), value > 1e-6)
+    if threshold is not None:
+        matches = torch.where((matches < 0) & (best >= threshold) & (best > 1e-6), best_box, matches)
+    return matches, best
+
+
+def hardest(losses: Tensor, candidates: Tensor, counts: Tensor) -> Tensor:
+    """A mask of each image's `counts` candidates with the highest loss; all are (N, P) but `counts`, (N,)."""
+    most = min(int(counts.max()), losses.shape[1])
+    order = losses.masked_fill(~candidates, -1).topk(most, 1).indices
+    chosen = torch.arange(most, device=losses.device) < counts[:, None]
+    return torch.zeros_like(candidates).scatter(1, order, chosen) & candidates

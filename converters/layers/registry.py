@@ -1,0 +1,123 @@
+"""What a translation gets and gives, and the table of all translations."""
+
+import difflib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from torch import nn
+
+from converters.errors import CaffeError
+from converters.formats.schema import Message
+
+Shape: TypeAlias = tuple[int, ...]
+Count: TypeAlias = int | tuple[int, float]  # exactly so many, or a range with both ends included
+MANY = math.inf
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer of a prototxt, as its translation sees it."""
+
+    proto: Message  # the LayerParameter
+    shapes: Sequence[Shape]  # of the bottoms, at the net's declared input size
+    phase: str
+    path: Path  # the prototxt
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0]
+
+    def error(self, cause: str) -> CaffeError:
+        return CaffeError(f"{self.path}: layer {self.proto.name!r} ({self.proto.type}): {cause}")
+
+    def require(self, condition: object, cause: str) -> None:
+        if not condition:
+            raise self.error(cause)
+
+    def refuse(self, message: Message, *fields: str) -> None:
+        """Stop if one of these fields, which we do not implement, departs from its default."""
+        for name in fields:
+            self.require(getattr(message, name) == getattr(type(message)(), name), f"{name} is not supported")
+
+    def axis(self, axis: int) -> int:
+        """An axis of the first bottom, counted from the front."""
+        self.require(-len(self.shape) <= axis < len(self.shape), f"a bottom of shape {self.shape} has no axis {axis}")
+        return axis % len(self.shape)
+
+    def image_shape(self, bottom: int = 0) -> Shape:
+        shape = self.shapes[bottom]
+        self.require(len(shape) == 4, f"needs a bottom of shape (N, C, H, W), not {shape}")
+        return shape
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A layer in PyTorch.
+
+    `build` is a module class with literal arguments, so that one description serves `Net` and generated source.
+    The module takes the bottoms and returns a tensor, or a tuple with one for each top. Its parameters, then its
+    buffers, are the layer's blobs in Caffe's order. It uses nothing but torch, the standard library and its
+    sibling definitions, and reports bad input by ValueError.
+    """
+
+    build: partial[nn.Module] | None  # None for a layer whose tops are inputs of the net
+    shapes: Sequence[Shape] | None = None  # of the tops; None finds them by running the module on zeros
+    fillers: Sequence[Message] = ()  # one for each blob; blobs beyond them start at 0
+    flops: int = 0  # two for each multiply-add, at the declared size
+    shares_memory: bool = False  # in Caffe the tops are views of the first bottom
+    backward_reads_top: bool = False  # Caffe's gradient depends on what the top holds at that time
+
+
+Translate: TypeAlias = Callable[[Layer], Translation | nn.Module]
+T = TypeVar("T", bound=Translate)
+
+
+@dataclass(frozen=True)
+class LayerType:
+    translate: Translate
+    bottoms: Count
+    tops: Count
+    loss: bool
+
+
+LAYER_TYPES: dict[str, LayerType] = {}
+
+
+def register_layer(*names: str, bottoms: Count = 1, tops: Count = 1, loss: bool = False) -> Callable[[T], T]:
+    """Register a callable from `Layer` to a `Translation`, or simply to a module, under these type names.
+
+    A `Python` layer is registered as "module.layer", after its python_param. `loss` gives the first top weight 1.
+    """
+
+    def register(translate: T) -> T:
+        LAYER_TYPES.update(dict.fromkeys(names, LayerType(translate, bottoms, tops, loss)))
+        return translate
+
+    return register
+
+
+def find_type(layer: Layer) -> LayerType:
+    proto = layer.proto
+    name = f"{proto.python_param.module}.{proto.python_param.layer}" if proto.type == "Python" else proto.type
+    if name not in LAYER_TYPES:
+        by_lower_case = {known.lower(): known for known in LAYER_TYPES}
+        nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)[0]
+        hint = "" if proto.type == "Python" else f"the nearest known is {by_lower_case[nearest]!r}; "
+        raise layer.error(f"unknown layer type; {hint}add your own with converters.register_layer({name!r})")
+    kind = LAYER_TYPES[name]
+    # Caffe makes up the top of a loss that names none.
+    top_count = len(proto.top) or int(kind.loss)
+    for noun, allowed, given in (("bottom", kind.bottoms, len(proto.bottom)), ("top", kind.tops, top_count)):
+        low, high = (allowed, allowed) if isinstance(allowed, int) else allowed
+        layer.require(low <= given <= high, f"takes {describe_count(allowed)} {noun}(s), not {given}")
+    return kind
+
+
+def describe_count(count: Count) -> str:
+    if isinstance(count, int):
+        return str(count)
+    return f"{count[0]} or more" if count[1] == MANY else f"{count[0]} to {count[1]}"

@@ -1,0 +1,166 @@
+"""`Net`: a prototxt as a torch module."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from converters.errors import CaffeError
+from converters.formats.files import PathLike
+from converters.formats.prototxt import read_net
+from converters.formats.schema import Message, pb
+from converters.formats.upgrade import upgrade_net
+from converters.formats.weights import SavedLayer, Weights, read_weights, write_weights
+from converters.graph import Node, as_tuple, translate_net
+from converters.layers.registry import Shape
+from converters.parameters import WeightReport, allocate, fill_blob, load_weights
+
+if TYPE_CHECKING:
+    from converters.data.feeds import Feed
+
+
+class Net(nn.Module):
+    """Call it with tensors by blob name; it returns the output blobs by name.
+
+    `input_shapes` gives or overrides the shapes of inputs. `definition` is a NetParameter to use in place of the
+    file's content; `path` then only names the net in messages and anchors the paths in it.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        weights: PathLike | None = None,
+        phase: str = "TEST",
+        stages: Iterable[str] = (),
+        level: int = 0,
+        *,
+        input_shapes: Mapping[str, Sequence[int]] | None = None,
+        definition: Message | None = None,
+    ) -> None:
+        super().__init__()
+        if phase not in ("TRAIN", "TEST"):
+            raise CaffeError(f"{path}: phase must be 'TRAIN' or 'TEST', not {phase!r}")
+        self.path, self.phase = Path(path), phase
+        self.definition = read_net(path) if definition is None else upgrade_net(definition, str(path))
+        declared = self.definition.state
+        state = pb.NetState(phase=phase, stage=[*declared.stage, *stages], level=level or declared.level)
+        self.nodes, self.outputs = translate_net(self.definition, self.path, state, input_shapes or {})
+        self.layers = nn.ModuleList(node.module for node in self.nodes if node.module is not None)
+        self.inputs: dict[str, Shape] = {
+            top: shape
+            for node in self.nodes
+            if node.module is None
+            for top, shape in zip(node.tops, node.shapes, strict=True)
+        }
+        self.loss_weights = {
+            top: weight
+            for node in self.nodes
+            for top, weight in zip(node.tops, node.loss_weights, strict=True)
+            if weight
+        }
+        self.batches_read = 0
+        self.report = WeightReport(left_at_filler=list(self.params))
+        self._initialize(weights)
+        for node in self.nodes:
+            if node.module is not None:
+                node.module.train(node.layer.phase == "TRAIN")
+        self.training = phase == "TRAIN"
+
+    def _initialize(self, path: PathLike | None) -> None:
+        empty = allocate(self.nodes, self.definition.force_backward)
+        weights = {} if path is None else read_weights(path)
+        for node, index in empty:
+            if node.name not in weights or node.param_spec(index).name:
+                fill_blob(node, index)
+        if path is not None:
+            self.report = load_weights(self.nodes, weights, str(path))
+
+    @property
+    def params(self) -> dict[str, list[Tensor]]:
+        """Each layer's blobs, in Caffe's order and meaning."""
+        return {node.name: blobs for node in self.nodes if (blobs := node.blobs)}
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters(), torch.empty(0)).device
+
+    def load(self, weights: PathLike | Weights, origin: str = "weights") -> WeightReport:
+        """Copy blobs from a caffemodel or HDF5 file by layer name; other layers keep their values."""
+        if not isinstance(weights, dict):
+            weights, origin = read_weights(weights), str(weights)
+        self.report = load_weights(self.nodes, weights, origin)
+        return self.report
+
+    def save(self, path: PathLike) -> None:
+        """Write a caffemodel, or HDF5 where the name ends in .h5."""
+        layers, owners = [], dict[int, tuple[Node, int]]()
+        for node in self.nodes:
+            blobs = node.blobs
+            borrowed = [i for i, blob in enumerate(blobs) if owners.setdefault(id(blob), (node, i)) != (node, i)]
+            values = [blob.detach().float().cpu().numpy() for blob in blobs]
+            layers.append(SavedLayer(node.name, node.type, values, frozenset(borrowed)))
+        write_weights(path, self.definition.name, layers)
+
+    def forward(self, /, **inputs: Tensor | np.ndarray) -> dict[str, Tensor]:
+        return self.run(inputs, self.outputs)
+
+    def run(self, inputs: Mapping[str, Tensor | np.ndarray], wanted: Sequence[str]) -> dict[str, Tensor]:
+        """Any blobs by name, each as its last layer leaves it. Without inputs, the data layers read a batch."""
+        if not inputs:
+            inputs = self.read_batch(self.batches_read)
+            self.batches_read += 1
+        blobs = self.checked_inputs(inputs)
+        last_use = {name: node for node in self.nodes for name in (*node.tops, *node.bottoms) if name not in wanted}
+        for node in self.nodes:
+            if node.module is None:
+                continue
+            bottoms = [blobs[name] for name in node.bottoms]
+            for index, propagates in enumerate(node.layer.proto.propagate_down):
+                bottoms[index] = bottoms[index] if propagates else bottoms[index].detach()
+            try:
+                blobs.update(zip(node.tops, as_tuple(node.module(*bottoms)), strict=True))
+            except (ValueError, RuntimeError, IndexError) as error:
+                raise node.layer.error(str(error).partition("\n")[0]) from error
+            for name in node.bottoms:
+                if last_use.get(name) is node:
+                    blobs.pop(name, None)
+        return {name: blobs[name] for name in wanted}
+
+    def checked_inputs(self, inputs: Mapping[str, Tensor | np.ndarray]) -> dict[str, Tensor]:
+        """The inputs as tensors of the net's type, on its device."""
+        if set(inputs) != set(self.inputs):
+            raise CaffeError(f"{self.path}: the net's inputs are {list(self.inputs)}, not {list(inputs)}")
+        like = next(self.parameters(), None)
+        blobs = {}
+        for name, value in inputs.items():
+            tensor = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+            blobs[name] = (
+                tensor.to(like) if like is not None else tensor if tensor.is_floating_point() else tensor.float()
+            )
+        return blobs
+
+    def read_batch(self, index: int, seed: int = 0) -> dict[str, Tensor]:
+        """Batch number `index` of the data layers' own sources."""
+        return {
+            top: blob for node, feed in self._feeds for top, blob in zip(node.tops, feed(index, seed), strict=False)
+        }
+
+    @cached_property
+    def _feeds(self) -> list[tuple[Node, "Feed"]]:
+        from converters.data.feeds import open_feed
+
+        return [(node, feed) for node in self.nodes if node.module is None and (feed := open_feed(node.layer))]
+
+    def loss(self, outputs: Mapping[str, Tensor]) -> Tensor:
+        """The objective: each weighted top's sum times its loss_weight. It is 0 for a net without losses."""
+        return sum((outputs[top].sum() * weight for top, weight in self.loss_weights.items()), torch.zeros(()))
+
+    def optimized(self) -> nn.Module:
+        """The tuned inference path for the net's device and present weights. It is called like the net."""
+        from converters.fast import optimize
+
+        return optimize(self)

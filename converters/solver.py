@@ -1,0 +1,190 @@
+"""`Solver`: trains a net as Caffe does."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from converters.errors import CaffeError
+from converters.formats.blobs import Blob
+from converters.formats.files import PathLike, locate
+from converters.formats.prototxt import read_prototxt
+from converters.formats.schema import Message, enum_name, optional, pb
+from converters.formats.solverstate import SolverState, read_solverstate, write_solverstate
+from converters.learning_rate import POLICIES, learning_rate
+from converters.net import Net
+from converters.update_rules import RULES, Group, Rule
+
+
+class Solver:
+    """`step` makes one update of `net`.
+
+    `feed` maps a batch's number to the net's inputs; it starts as the net's own data layers, and may be replaced.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        weights: PathLike | None = None,
+        *,
+        input_shapes: Mapping[str, Sequence[int]] | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.path = Path(path)
+        self.param = read_prototxt(path, pb.SolverParameter())
+        self.rule = self._checked_rule()
+        if self.param.random_seed >= 0:
+            torch.manual_seed(self.param.random_seed)
+        self.net = self._train_net(weights, input_shapes).to(device)
+        if weights is None:
+            for name in ",".join(self.param.weights).split(",") if self.param.weights else ():
+                self.net.load(self.find(name.strip()))
+        self.feed: Callable[[int], Mapping[str, Tensor]] = lambda index: self.net.read_batch(
+            index, max(self.param.random_seed, 0)
+        )
+        self.state = SolverState()
+        self.rate = 0.0  # of the latest update
+        self.recent_losses: deque[float] = deque(maxlen=self.param.average_loss)
+
+        # One entry for each distinct blob in net order, BatchNorm's included, as a solverstate has them.
+        self.blobs: list[Tensor] = []
+        self.groups: dict[tuple[float, float], list[int]] = defaultdict(list)
+        for blob, multipliers in self._multipliers().items():
+            if blob.requires_grad:
+                self.groups[multipliers].append(len(self.blobs))
+            self.blobs.append(blob)
+        self.history = [[torch.zeros_like(blob) for blob in self.blobs] for _ in range(self.rule.slots)]
+
+    @property
+    def iter(self) -> int:
+        return self.state.iter
+
+    @property
+    def smoothed_loss(self) -> float:
+        """The mean of the last average_loss steps, which is what Caffe logs."""
+        return sum(self.recent_losses) / max(len(self.recent_losses), 1)
+
+    def step(self, /, **inputs: Tensor | np.ndarray) -> float:
+        """One update, on these inputs or else on the feed's next batches. Returns the loss before it."""
+        passes = self.param.iter_size
+        for blob in self.blobs:
+            blob.grad = None
+        total = sum(self._backward(inputs or self.feed(self.iter * passes + index)) for index in range(passes))
+        loss = float(total) / passes
+        self.recent_losses.append(loss)
+        self.rate = learning_rate(self.param, self.state, self.smoothed_loss)
+        self._update()
+        self.state.iter += 1
+        return loss
+
+    def _backward(self, inputs: Mapping[str, Tensor | np.ndarray]) -> Tensor:
+        with torch.enable_grad():
+            loss = self.net.loss(self.net(**inputs))
+        if loss.requires_grad:
+            loss.backward()
+        return loss.detach()
+
+    @torch.no_grad()
+    def _update(self) -> None:
+        param = self.param
+        # A blob that no loss reaches still decays.
+        gradients = {
+            i: torch.zeros_like(self.blobs[i]) if (gradient := self.blobs[i].grad) is None else gradient
+            for members in self.groups.values()
+            for i in members
+        }
+        everything = list(gradients.values())
+        if everything and param.clip_gradients >= 0:
+            norm = torch.nn.utils.get_total_norm(everything)
+            torch._foreach_mul_(everything, torch.where(norm > param.clip_gradients, param.clip_gradients / norm, 1))
+        if everything and param.iter_size > 1:
+            torch._foreach_div_(everything, param.iter_size)
+        for (lr_mult, decay_mult), members in self.groups.items():
+            weights = [self.blobs[i] for i in members]
+            history = [[slot[i] for i in members] for slot in self.history]
+            group = Group(weights, [gradients[i] for i in members], history, self.rate * lr_mult)
+            if decay := param.weight_decay * decay_mult:
+                pull = torch._foreach_sign(weights) if param.regularization_type == "L1" else weights
+                torch._foreach_add_(group.gradients, pull, alpha=decay)
+            self.rule.apply(group, param, self.iter)
+
+    def snapshot(self, prefix: PathLike | None = None) -> Path:
+        """Write PREFIX_iter_N.caffemodel, then its .solverstate, whose path is returned."""
+        stem = f"{prefix or self.param.snapshot_prefix or self.path.with_suffix('')}_iter_{self.iter}"
+        hdf5 = enum_name(self.param, "snapshot_format") == "HDF5"
+        weights = f"{stem}.caffemodel{'.h5' * hdf5}"
+        self.net.save(weights)
+        history = [Blob(values.cpu().numpy()) for slot in self.history for values in slot]
+        write_solverstate(f"{stem}.solverstate", replace(self.state, learned_net=weights, history=history))
+        return Path(f"{stem}.solverstate")
+
+    def restore(self, path: PathLike, weights: PathLike | None = None) -> None:
+        """Resume from a solverstate, with the weights that it names unless others are given."""
+        state = read_solverstate(path)
+        targets = [values for slot in self.history for values in slot]
+        if len(state.history) != len(targets) or not all(
+            blob.fits(tuple(target.shape)) for blob, target in zip(state.history, targets, strict=True)
+        ):
+            raise CaffeError(f"{path}: its history does not fit the net and solver type of {self.path}")
+        if weights is None and state.learned_net:
+            # A snapshot that was copied or moved belongs with the weights beside it.
+            beside = Path(path).with_name(Path(state.learned_net).name)
+            weights = beside if beside.exists() else locate(state.learned_net, Path(path).parent)
+            if weights is None:
+                raise CaffeError(f"{path}: its weights {state.learned_net!r} were not found")
+        if weights is not None:
+            self.net.load(weights)
+        for blob, target in zip(state.history, targets, strict=True):
+            target.copy_(torch.tensor(blob.values).reshape(target.shape))
+        self.state = replace(state, history=[])
+        self.recent_losses.clear()
+
+    def find(self, named: str) -> Path:
+        """The file at a path that the solver's prototxt names."""
+        if (path := locate(named, self.path.parent)) is None:
+            raise CaffeError(f"{self.path}: {named!r} was not found")
+        return path
+
+    def _require(self, condition: object, cause: str) -> None:
+        if not condition:
+            raise CaffeError(f"{self.path}: {cause}")
+
+    def _checked_rule(self) -> Rule:
+        param = self.param
+        self._require(not (param.HasField("type") and param.HasField("solver_type")), "has both type and solver_type")
+        old_names = {name.upper(): name for name in RULES}
+        name = old_names[enum_name(param, "solver_type")] if param.HasField("solver_type") else param.type
+        self._require(name in RULES, f"unknown solver type {name!r}; known: {', '.join(RULES)}")
+        self._require(name not in ("AdaGrad", "RMSProp") or not param.momentum, f"{name} takes no momentum")
+        self._require(name != "Adam" or max(param.momentum, param.momentum2) < 1, "Adam needs momenta below 1")
+        self._require(param.lr_policy in POLICIES, f"lr_policy is {param.lr_policy!r}; known: {', '.join(POLICIES)}")
+        self._require(param.lr_policy != "step" or param.stepsize > 0, "the step policy needs a stepsize")
+        self._require(param.lr_policy != "poly" or param.max_iter > 0, "the poly policy needs a max_iter")
+        self._require(param.regularization_type in ("L1", "L2"), "regularization_type must be L1 or L2")
+        self._require(min(param.iter_size, param.average_loss) >= 1, "iter_size and average_loss must be positive")
+        return RULES[name]
+
+    def _train_net(self, weights: PathLike | None, input_shapes: Mapping[str, Sequence[int]] | None) -> Net:
+        param, state = self.param, self.param.train_state
+        given = [name for name in ("net", "train_net", "net_param", "train_net_param") if param.HasField(name)]
+        self._require(len(given) == 1, "needs exactly one of net, train_net, net_param and train_net_param")
+        source = getattr(param, given[0])
+        path, definition = (self.find(source), None) if isinstance(source, str) else (self.path, source)
+        phase = enum_name(state, "phase") if state.HasField("phase") else "TRAIN"
+        return Net(path, weights, phase, state.stage, state.level, input_shapes=input_shapes, definition=definition)
+
+    def _multipliers(self) -> dict[Tensor, tuple[float, float]]:
+        """Each distinct blob's lr_mult and decay_mult. Any of the layers that share a blob may state them."""
+        specs: dict[Tensor, Message] = {}
+        for node in self.net.nodes:
+            for index, blob in enumerate(node.blobs):
+                merged, spec = specs.setdefault(blob, pb.ParamSpec()), node.param_spec(index)
+                for name in ("lr_mult", "decay_mult"):
+                    stated = {optional(merged, name), optional(spec, name)} - {None}
+                    node.layer.require(len(stated) < 2, f"shared param {spec.name!r} has two values of {name}")
+                merged.MergeFrom(spec)
+        return {blob: (spec.lr_mult, spec.decay_mult) for blob, spec in specs.items()}

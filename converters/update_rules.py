@@ -1,0 +1,91 @@
+"""Caffe's solver types. Each updates a group of weights that share a rate, from their regularised gradients."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from converters.formats.schema import Message
+
+Tensors: TypeAlias = list[Tensor]
+
+
+class Group(NamedTuple):
+    weights: Tensors
+    gradients: Tensors
+    history: list[Tensors]  # one list for each slot of the rule
+    rate: float
+
+
+def sgd(group: Group, param: Message, iteration: int) -> None:
+    # The rate sits inside the momentum, so after a drop the old momentum fades instead of shrinking at once.
+    (velocity,) = group.history
+    torch._foreach_mul_(velocity, param.momentum)
+    torch._foreach_add_(velocity, group.gradients, alpha=group.rate)
+    torch._foreach_sub_(group.weights, velocity)
+
+
+def nesterov(group: Group, param: Message, iteration: int) -> None:
+    (velocity,) = group.history
+    torch._foreach_mul_(velocity, param.momentum)
+    torch._foreach_add_(velocity, group.gradients, alpha=group.rate)
+    torch._foreach_sub_(group.weights, velocity, alpha=param.momentum)
+    torch._foreach_sub_(group.weights, group.gradients, alpha=group.rate)
+
+
+def adagrad(group: Group, param: Message, iteration: int) -> None:
+    torch._foreach_addcmul_(group.history[0], group.gradients, group.gradients)
+    _divided_step(group.weights, group.gradients, group.history[0], param.delta, group.rate)
+
+
+def rmsprop(group: Group, param: Message, iteration: int) -> None:
+    _average_squares(group.history[0], group.gradients, param.rms_decay)
+    _divided_step(group.weights, group.gradients, group.history[0], param.delta, group.rate)
+
+
+def adadelta(group: Group, param: Message, iteration: int) -> None:
+    squares, update_squares = group.history
+    _average_squares(squares, group.gradients, param.momentum)
+    ratios = torch._foreach_div(
+        torch._foreach_add(update_squares, param.delta), torch._foreach_add(squares, param.delta)
+    )
+    updates = list(torch._foreach_mul(torch._foreach_sqrt(ratios), group.gradients))
+    _average_squares(update_squares, updates, param.momentum)
+    torch._foreach_sub_(group.weights, updates, alpha=group.rate)
+
+
+def adam(group: Group, param: Message, iteration: int) -> None:
+    # Unlike torch's, delta is added before the bias correction.
+    means, squares = group.history
+    torch._foreach_lerp_(means, group.gradients, 1 - param.momentum)
+    _average_squares(squares, group.gradients, param.momentum2)
+    correction = math.sqrt(1 - param.momentum2 ** (iteration + 1)) / (1 - param.momentum ** (iteration + 1))
+    _divided_step(group.weights, means, squares, param.delta, group.rate * correction)
+
+
+def _average_squares(averages: Tensors, values: Tensors, decay: float) -> None:
+    torch._foreach_mul_(averages, decay)
+    torch._foreach_addcmul_(averages, values, values, value=1 - decay)
+
+
+def _divided_step(weights: Tensors, directions: Tensors, squares: Tensors, delta: float, rate: float) -> None:
+    divisors = torch._foreach_sqrt(squares)
+    torch._foreach_add_(divisors, delta)
+    torch._foreach_addcdiv_(weights, directions, divisors, value=-rate)
+
+
+class Rule(NamedTuple):
+    apply: Callable[[Group, Message, int], None]
+    slots: int
+
+
+RULES = {
+    "SGD": Rule(sgd, 1),
+    "Nesterov": Rule(nesterov, 1),
+    "AdaGrad": Rule(adagrad, 1),
+    "RMSProp": Rule(rmsprop, 1),
+    "AdaDelta": Rule(adadelta, 2),
+    "Adam": Rule(adam, 2),
+}

@@ -1,0 +1,16 @@
+"""VGG-16's fully connected layers as the convolutions that SSD and RefineDet use."""
+
+from converters.formats.blobs import Blob
+from converters.formats.weights import Weights
+
+
+def subsample_fc(weights: Weights) -> Weights:
+    """Keep every fourth unit of fc6 and fc7, and taps 0, 3 and 6 of fc6's 7 x 7. Other weights pass unchanged."""
+    blobs = [blob.values for name in ("fc6", "fc7") for blob in weights.get(name, ()) if blob is not None]
+    if [blob.size for blob in blobs] != [4096 * 512 * 7 * 7, 4096, 4096 * 4096, 4096]:
+        return weights
+    fc6, bias6, fc7, bias7 = blobs
+    return weights | {
+        "fc6": [Blob(fc6.reshape(4096, 512, 7, 7)[::4, :, ::3, ::3].copy()), Blob(bias6.ravel()[::4])],
+        "fc7": [Blob(fc7.reshape(4096, 4096, 1, 1)[::4, ::4].copy()), Blob(bias7.ravel()[::4])],
+    }

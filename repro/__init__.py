@@ -1,0 +1,1 @@
+"""BDIG-Net and GANet: their nets, data sets, training and tables."""

@@ -1,0 +1,1 @@
+"""Data sets in one form, whatever their layout on disk."""

@@ -1,0 +1,39 @@
+"""The one sample type that every reader gives. Boxes are xmin, ymin, xmax, ymax in the image's pixels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    id: str  # unique in its split; the file's stem where that is
+    read: Callable[[], np.ndarray]  # decodes the image, as (H, W, 3) uint8 BGR
+    size: tuple[int, int]  # width, height
+    boxes: np.ndarray  # (n, 4) float32
+    labels: np.ndarray  # (n,) int64, from 1: 0 is the background
+    difficult: np.ndarray  # (n,) bool
+    ignore: np.ndarray  # (m, 4) float32: regions that were not labelled
+    attributes: Mapping[str, str] = field(default_factory=dict)  # such as {"light": "night"}
+    sequence: str = ""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    classes: Sequence[str]  # the names of labels 1, 2, ...
+    train: Sequence[Sample]
+    test: Sequence[Sample]
+    protocol: str = "voc"
+    generated: bool = False
+    credit: str = ""
+
+
+class Detections(NamedTuple):
+    """What a detector found in one image."""
+
+    boxes: np.ndarray  # (k, 4) float32
+    labels: np.ndarray  # (k,) int64
+    scores: np.ndarray  # (k,) float32

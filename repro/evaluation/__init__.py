@@ -1,0 +1,1 @@
+"""Scores for detections, by each data set's protocol."""

@@ -1,0 +1,1 @@
+"""Builders that write the papers' nets as prototxt."""

@@ -1,0 +1,1 @@
+"""The papers' tables: their rows, the runner, and the pages."""

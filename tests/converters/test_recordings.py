@@ -1,0 +1,108 @@
+"""Every recording from real Caffe: forward, backward, statistics and solver steps."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from converters import CaffeError, Net, Solver
+from converters.formats.weights import read_weights
+from converters.layers.detection_evaluate import average_precision
+
+RECORDINGS = Path(__file__).parent / "recordings"
+CASES = {folder.name: json.loads((folder / "case.json").read_text()) for folder in sorted(RECORDINGS.glob("*/"))}
+REFUSED = {"relu_inplace_alias": "'relu' changes in place", "relu_inplace_overwritten": "layer 'bias'"}
+
+
+def assert_matches(actual, expected, what, tolerance=1e-4):
+    actual = actual.detach().numpy() if isinstance(actual, torch.Tensor) else np.asarray(actual)
+    assert actual.shape == expected.shape, what
+    scale = np.abs(expected[np.abs(expected) < 1e38]).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale + 1e-12, err_msg=what)
+
+
+def assert_weights_match(net, path, tolerance):
+    for name, blobs in read_weights(path).items():
+        for index, blob in enumerate(blobs):
+            assert_matches(net.params[name][index], blob.values, f"{name}[{index}]", tolerance)
+
+
+def weights_of(name):
+    path = RECORDINGS / name / CASES[name].get("weights", "weights.caffemodel")
+    return path if path.exists() else None
+
+
+def load_net(name):
+    case = CASES[name]
+    state = (case["phase"], case.get("stages", ()), case.get("level", 0))
+    return Net(RECORDINGS / name / "net.prototxt", weights_of(name), *state)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "steps" not in case and name not in REFUSED])
+def test_net(name):
+    folder, net = RECORDINGS / name, load_net(name)
+    inputs = {key: torch.tensor(value, requires_grad=True) for key, value in np.load(folder / "inputs.npz").items()}
+    outputs, expected = net(**inputs), np.load(folder / "outputs.npz")
+    assert set(outputs) == set(expected)
+    for key, value in expected.items():
+        assert_matches(outputs[key], value, key)
+    if (folder / "after.caffemodel").exists():
+        assert_weights_match(net, folder / "after.caffemodel", 1e-4)
+    if not (folder / "grads.npz").exists():
+        return
+    gradients = np.load(folder / "grads.npz")
+    tops = [(outputs[key[4:]] * torch.tensor(value)).sum() for key, value in gradients.items() if key[:4] == "top/"]
+    (net.loss(outputs) + sum(tops)).backward()
+    for key, value in gradients.items():
+        kind, _, rest = key.partition("/")
+        if kind != "top":
+            layer, _, index = rest.rpartition("/")
+            blob = inputs[rest] if kind == "input" else net.params[layer][int(index)]
+            assert_matches(torch.zeros_like(blob) if blob.grad is None else blob.grad, value, key)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_accidents_of_shared_memory_are_refused(name):
+    with pytest.raises(CaffeError, match=REFUSED[name]):
+        load_net(name)
+
+
+def finish(solver, name):
+    folder, start = RECORDINGS / name, solver.iter
+    losses = [solver.step(**np.load(folder / "inputs.npz")) for _ in range(start, CASES[name]["steps"])]
+    assert_matches(losses, np.load(folder / "outputs.npz")["loss"][start:], "losses", 1e-3)
+    assert_weights_match(solver.net, folder / "after.caffemodel", 1e-3)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "steps" in case])
+def test_solver(name):
+    finish(Solver(RECORDINGS / name / "solver.prototxt", weights_of(name)), name)
+
+
+def test_resuming_from_caffes_snapshot():
+    solver = Solver(RECORDINGS / "solver_resume" / "solver.prototxt")
+    solver.restore(RECORDINGS / "solver_resume" / CASES["solver_resume"]["solverstate"])
+    assert solver.iter == 4
+    finish(solver, "solver_resume")
+
+
+@pytest.mark.parametrize("name", ["solver_resume", "solver_adam"])
+def test_resuming_from_our_snapshot(name, tmp_path):
+    first, second = (Solver(RECORDINGS / name / "solver.prototxt", weights_of(name)) for _ in range(2))
+    for _ in range(4):
+        first.step(**np.load(RECORDINGS / name / "inputs.npz"))
+    second.restore(first.snapshot(tmp_path / "snapshot"))
+    finish(second, name)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "solver_ap" in case])
+def test_average_precision(name):
+    (rows,) = (blob.reshape(-1, 5) for blob in np.load(RECORDINGS / name / "outputs.npz").values())
+    boxes = {label: count for _, label, count, _, _ in rows[rows[:, 0] < 0]}
+    rows = rows[rows[:, 0] >= 0]
+    rows = rows[np.argsort(-rows[:, 2], kind="stable")]
+    for version, expected in CASES[name]["solver_ap"].items():
+        scores = [average_precision(*rows[rows[:, 1] == label, 3:].T, count, version) for label, count in boxes.items()]
+        assert np.mean(scores) == pytest.approx(expected["mAP"], abs=1e-5)
