@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from converters.errors import CaffeError
 from converters.formats.blobs import Blob
@@ -24,6 +24,8 @@ class Solver:
     """`step` makes one update of `net`.
 
     `feed` maps a batch's number to the net's inputs; it starts as the net's own data layers, and may be replaced.
+    `tuned` trades Caffe's exact rounding for speed. Its `precision`, that of the activations, is "bfloat16" where the
+    device has it natively and "float32" elsewhere, unless one is given; weights and losses are always float32.
     """
 
     def __init__(
@@ -33,6 +35,8 @@ class Solver:
         *,
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         device: torch.device | str = "cpu",
+        tuned: bool = False,
+        precision: str | None = None,
     ) -> None:
         self.path = Path(path)
         self.param = read_prototxt(path, pb.SolverParameter())
@@ -43,6 +47,13 @@ class Solver:
         if weights is None:
             for name in ",".join(self.param.weights).split(",") if self.param.weights else ():
                 self.net.load(self.find(name.strip()))
+        self.tuned = tuned
+        self.precision = self._checked_precision(precision)
+        self.model: nn.Module = self.net  # what a step calls
+        if tuned:
+            from converters.fast.training import TrainingPass
+
+            self.model = TrainingPass(self.net, getattr(torch, self.precision))
         self.feed: Callable[[int], Mapping[str, Tensor]] = lambda index: self.net.read_batch(
             index, max(self.param.random_seed, 0)
         )
@@ -83,7 +94,7 @@ class Solver:
 
     def _backward(self, inputs: Mapping[str, Tensor | np.ndarray]) -> Tensor:
         with torch.enable_grad():
-            loss = self.net.loss(self.net(**inputs))
+            loss = self.net.loss(self.model(**inputs))
         if loss.requires_grad:
             loss.backward()
         return loss.detach()
@@ -107,7 +118,11 @@ class Solver:
             weights = [self.blobs[i] for i in members]
             history = [[slot[i] for i in members] for slot in self.history]
             group = Group(weights, [gradients[i] for i in members], history, self.rate * lr_mult)
-            if decay := param.weight_decay * decay_mult:
+            decay = param.weight_decay * decay_mult
+            if self.tuned and self.rule.fused and param.regularization_type == "L2":
+                self.rule.fused(group, param, self.iter, decay)
+                continue
+            if decay:
                 pull = torch._foreach_sign(weights) if param.regularization_type == "L1" else weights
                 torch._foreach_add_(group.gradients, pull, alpha=decay)
             self.rule.apply(group, param, self.iter)
@@ -167,6 +182,15 @@ class Solver:
         self._require(param.regularization_type in ("L1", "L2"), "regularization_type must be L1 or L2")
         self._require(min(param.iter_size, param.average_loss) >= 1, "iter_size and average_loss must be positive")
         return RULES[name]
+
+    def _checked_precision(self, precision: str | None) -> str:
+        allowed = ("float32", "bfloat16") if self.tuned else ("float32",)
+        self._require(precision in (None, *allowed), f"precision must be {' or '.join(allowed)}, not {precision!r}")
+        if precision or not self.tuned:
+            return precision or "float32"
+        from converters.fast.training import has_native_bfloat16
+
+        return "bfloat16" if has_native_bfloat16(self.net.device) else "float32"
 
     def _train_net(self, weights: PathLike | None, input_shapes: Mapping[str, Sequence[int]] | None) -> Net:
         param, state = self.param, self.param.train_state

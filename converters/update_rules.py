@@ -65,6 +65,46 @@ def adam(group: Group, param: Message, iteration: int) -> None:
     _divided_step(group.weights, means, squares, param.delta, group.rate * correction)
 
 
+def fused_adam(group: Group, param: Message, iteration: int, decay: float) -> None:
+    """`adam` and L2 decay in one pass over memory. Dividing delta by the bias correction turns torch's into Caffe's."""
+    means, squares = group.history
+    step = torch.full((), iteration + 1.0, device=group.weights[0].device)
+    torch._fused_adam_(
+        group.weights,
+        group.gradients,
+        means,
+        squares,
+        [],
+        [step] * len(means),
+        lr=group.rate,
+        beta1=param.momentum,
+        beta2=param.momentum2,
+        weight_decay=decay,
+        eps=param.delta / math.sqrt(1 - param.momentum2 ** (iteration + 1)),
+        amsgrad=False,
+        maximize=False,
+    )
+
+
+def fused_sgd(group: Group, param: Message, iteration: int, decay: float) -> None:
+    """`sgd` and L2 decay in one pass over memory. Torch's dampening is what puts the rate inside the momentum."""
+    if not param.momentum:  # torch then keeps no history
+        torch._foreach_add_(group.gradients, group.weights, alpha=decay)
+        return sgd(group, param, iteration)
+    torch._fused_sgd_(
+        group.weights,
+        group.gradients,
+        group.history[0],
+        weight_decay=decay,
+        momentum=param.momentum,
+        lr=1.0,
+        dampening=1 - group.rate,
+        nesterov=False,
+        maximize=False,
+        is_first_step=False,
+    )
+
+
 def _average_squares(averages: Tensors, values: Tensors, decay: float) -> None:
     torch._foreach_mul_(averages, decay)
     torch._foreach_addcmul_(averages, values, values, value=1 - decay)
@@ -79,13 +119,14 @@ def _divided_step(weights: Tensors, directions: Tensors, squares: Tensors, delta
 class Rule(NamedTuple):
     apply: Callable[[Group, Message, int], None]
     slots: int
+    fused: Callable[[Group, Message, int, float], None] | None = None  # also takes the L2 decay
 
 
 RULES = {
-    "SGD": Rule(sgd, 1),
+    "SGD": Rule(sgd, 1, fused_sgd),
     "Nesterov": Rule(nesterov, 1),
     "AdaGrad": Rule(adagrad, 1),
     "RMSProp": Rule(rmsprop, 1),
     "AdaDelta": Rule(adadelta, 2),
-    "Adam": Rule(adam, 2),
+    "Adam": Rule(adam, 2, fused_adam),
 }

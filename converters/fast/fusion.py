@@ -1,0 +1,112 @@
+"""Rewrites that join neighbouring layers into one step. Each step also runs as it stands, in plain PyTorch."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from converters.fast.plan import Plan, Step
+from converters.layers.arithmetic import Scale
+from converters.layers.normalization import BatchNorm
+
+
+@dataclass(eq=False)
+class Convolution:
+    """Convolutions of one bottom with one geometry, side by side; then a ReLU, then a 2x2 max pooling."""
+
+    members: list[nn.Conv2d | nn.ConvTranspose2d]
+    relu: bool = False
+    pool: bool = False
+    dtype: torch.dtype = torch.float32
+    widths: list[int] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.widths = [member.out_channels for member in self.members]
+
+    def weights(self) -> tuple[Tensor, Tensor | None]:
+        first = self.members[0]
+        if len(self.members) == 1:
+            return first.weight, first.bias
+        biases = [member.bias for member in self.members if member.bias is not None]
+        return torch.cat([member.weight for member in self.members]), torch.cat(biases) if biases else None
+
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        first = self.members[0]
+        geometry = (first.stride, first.padding, first.dilation, first.transposed, first.output_padding, first.groups)
+        return torch.convolution(x, weight, bias, *geometry)  # type: ignore[arg-type]
+
+    def split(self, y: Tensor) -> Tensor | tuple[Tensor, ...]:
+        return y if len(self.widths) == 1 else y.split(self.widths, 1)
+
+    def __call__(self, x: Tensor) -> Tensor | tuple[Tensor, ...]:
+        weight, bias = self.weights()
+        x = x.to(self.dtype, memory_format=torch.channels_last)
+        y = self.convolve(x, weight.to(self.dtype), None if bias is None else bias.to(self.dtype))
+        # The two commute, and this way round the ReLU has a quarter of the values.
+        y = nn.functional.max_pool2d(y, 2, ceil_mode=True) if self.pool else y
+        return self.split(y.relu() if self.relu and self.pool else y.relu_() if self.relu else y)
+
+
+@dataclass(eq=False)
+class ScaledNorm:
+    """BatchNorm, Scale and a ReLU."""
+
+    norm: BatchNorm
+    scale: Scale
+    relu: bool = False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = self.norm(x, self.scale.weight, self.scale.bias)
+        return y.relu_() if self.relu else y
+
+
+def is_channel_scale(operation: object) -> bool:
+    return type(operation) is Scale and operation.axis == 1 and getattr(operation.weight, "ndim", 0) == 1
+
+
+def is_halving_pool(operation: object) -> bool:
+    return type(operation) is nn.MaxPool2d and (
+        (operation.kernel_size, operation.stride, operation.padding, operation.ceil_mode) == (2, 2, 0, True)
+    )
+
+
+def absorb_relu(plan: Plan, step: Step) -> bool:
+    reader = plan.sole_reader(step)
+    if reader is None or type(reader.operation) is not nn.ReLU:
+        return False
+    plan.absorb(step, reader)
+    return True
+
+
+def fuse_norms(plan: Plan) -> None:
+    for step in plan.of_type(BatchNorm):
+        reader = plan.sole_reader(step)
+        if reader and is_channel_scale(reader.operation):
+            assert isinstance(step.operation, BatchNorm) and isinstance(reader.operation, Scale)
+            plan.absorb(step, reader)
+            step.operation = ScaledNorm(step.operation, reader.operation, absorb_relu(plan, step))
+
+
+def fuse_convolutions(plan: Plan, dtype: torch.dtype) -> None:
+    """Turn every plain 2-D convolution into a `Convolution`, with what follows it and with its siblings."""
+    siblings: dict[object, list[Step]] = defaultdict(list)
+    for step in [*plan.of_type(nn.Conv2d), *plan.of_type(nn.ConvTranspose2d)]:
+        module = step.operation
+        assert isinstance(module, nn.Conv2d | nn.ConvTranspose2d)
+        fused = step.operation = Convolution([module], absorb_relu(plan, step), dtype=dtype)
+        if (reader := plan.sole_reader(step)) and is_halving_pool(reader.operation):
+            plan.absorb(step, reader)
+            fused.pool = True
+        # Only narrow ones, such as a detector's heads, gain: alone they leave most of a vector empty.
+        if not (module.transposed or fused.pool or fused.relu) and module.groups == 1 and module.out_channels <= 128:
+            reader = plan.sole_reader(step)
+            if reader is None or type(reader.operation) is not ScaledNorm:
+                geometry = (module.kernel_size, module.stride, module.padding, module.dilation, module.bias is None)
+                siblings[step.reads[0], geometry].append(step)
+    for first, *others in siblings.values():
+        members = [step.operation.members[0] for step in (first, *others)]  # type: ignore[attr-defined]
+        first.operation = Convolution(members, dtype=dtype)
+        for step in others:
+            first.writes += step.writes
+            plan.steps.remove(step)

@@ -1,0 +1,89 @@
+"""A net as a list of steps over values that are each written once, which is the form that rewrites work on."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, TypeAlias
+
+from torch import Tensor
+
+from converters.graph import Node, as_tuple
+from converters.net import Net
+
+Operation: TypeAlias = Callable[..., Any]
+
+
+@dataclass(eq=False)
+class Step:
+    operation: Operation
+    reads: list[int]
+    writes: list[int]
+    node: Node  # the first layer that the step stands for; errors name it
+
+
+class Plan:
+    """`inputs` and `outputs` give the value of each of the net's blob names."""
+
+    def __init__(self, net: Net) -> None:
+        self.steps: list[Step] = []
+        self.inputs: dict[str, int] = {}
+        values: dict[str, int] = {}
+        self.numbers = count()
+        for node in net.nodes:
+            reads = [values[name] for name in node.bottoms]
+            for index, propagates in enumerate(node.layer.proto.propagate_down):
+                if not propagates:
+                    self.steps.append(Step(Tensor.detach, [reads[index]], [next(self.numbers)], node))
+                    reads[index] = self.steps[-1].writes[0]
+            writes = {name: next(self.numbers) for name in node.tops}
+            values.update(writes)
+            if node.module is None:
+                self.inputs.update(writes)
+            else:
+                self.steps.append(Step(node.module, reads, list(writes.values()), node))
+        self.outputs = {name: values[name] for name in net.outputs}
+
+    def of_type(self, kind: type) -> Iterator[Step]:
+        """The steps whose operation has exactly this type. Steps may be removed meanwhile."""
+        return (step for step in list(self.steps) if type(step.operation) is kind and step in self.steps)
+
+    def sole_reader(self, step: Step) -> Step | None:
+        """The next step, if nothing else needs what this one writes."""
+        if len(step.writes) != 1 or step.writes[0] in self.outputs.values():
+            return None
+        readers = [other for other in self.steps for value in other.reads if value == step.writes[0]]
+        return readers[0] if len(readers) == 1 else None
+
+    def absorb(self, step: Step, reader: Step) -> None:
+        """Let `step` stand for its sole reader too. It moves to the reader's place, where all operands exist."""
+        step.reads += [value for value in reader.reads if value not in step.writes]
+        step.writes = reader.writes
+        self.steps.remove(step)
+        self.steps[self.steps.index(reader)] = step
+
+    def schedule(self) -> "Schedule":
+        return Schedule(self.steps, self.inputs, self.outputs)
+
+
+class Schedule:
+    """Runs steps in order, and lets go of each value after its last use."""
+
+    def __init__(self, steps: Sequence[Step], inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        last_use = {value: step for step in steps for value in (*step.writes, *step.reads)}
+        self.steps = [
+            (step, {value for value in (*step.reads, *step.writes) if last_use[value] is step} - {*outputs.values()})
+            for step in steps
+        ]
+
+    def __call__(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        values = {value: inputs[name] for name, value in self.inputs.items()}
+        for step, finished in self.steps:
+            try:
+                results = as_tuple(step.operation(*[values[value] for value in step.reads]))
+            except (ValueError, RuntimeError, IndexError) as error:
+                raise step.node.layer.error(str(error).partition("\n")[0]) from error
+            values.update(zip(step.writes, results, strict=True))
+            for value in finished:
+                del values[value]
+        return {name: values[value] for name, value in self.outputs.items()}
