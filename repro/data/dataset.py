@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from repro.data.fingerprint import fingerprint
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +21,7 @@ class Sample:
     ignore: np.ndarray  # (m, 4) float32: regions that were not labelled
     attributes: Mapping[str, str] = field(default_factory=dict)  # such as {"light": "night"}
     sequence: str = ""
+    file: Path | None = None  # the image, video or database that holds the pixels
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,12 @@ class Dataset:
     protocol: str = "voc"
     generated: bool = False
     credit: str = ""
+    layout: str = ""
+    notices: Sequence[str] = ()  # what the reader left out or had to decide, and why
+
+    def fingerprint(self) -> str:
+        """A hash of all that a result depends on. Moving or copying the folder does not change it."""
+        return fingerprint(self)
 
 
 class Detections(NamedTuple):

@@ -1,0 +1,63 @@
+"""Public data sets that come in a general layout, recognised by their classes and image names."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from repro.data.dataset import Dataset, Sample
+
+XDUAV_CLASSES = ("car", "bus", "truck", "motor", "bicycle", "tanker")
+
+
+@dataclass(frozen=True)
+class KnownSet:
+    name: str
+    ids: str  # a pattern that every image's stem matches; its group, if any, is the sequence
+    classes: Sequence[str]  # of which the data set may use a part
+    protocol: str
+    credit: str
+
+
+KNOWN_SETS = (
+    KnownSet(
+        "xduav",
+        r"(DJI_\d{4})_\d{5}",
+        XDUAV_CLASSES,
+        "voc",
+        "XDUAV, Xidian University, with the split of the BDIG-Net authors (github.com/03100076/BDIG)",
+    ),
+    KnownSet(
+        "hit-uav",
+        r"[01]_\d{2,3}_\d{2}_\d_\d{5}",
+        ("Person", "Car", "Bicycle", "OtherVehicle", "DontCare"),
+        "voc",
+        "Suo et al., HIT-UAV, Scientific Data 10, 227 (2023), CC BY 4.0",
+    ),
+    KnownSet(
+        "aerial-cars",
+        r"(DJI[-_]\d+(?=-)|(?:\w+-)?MOS)-?\d+",
+        ("car", "truck", "bus", "minibus", "cyclist"),
+        "counting",
+        "Y. Kharuzhy and the Minsk OSM community, CC BY-SA; KIT AIS data set, CC BY 3.0",
+    ),
+)
+
+
+def recognised(dataset: Dataset) -> Dataset:
+    """The data set under its public name, with its credit, protocol and sequences. Any other is left as it is."""
+    for known in KNOWN_SETS:
+        numbered = known.name == "xduav" and list(dataset.classes) == list("123456")
+        classes = known.classes if numbered else dataset.classes
+        # One or two common names, such as car, prove nothing.
+        if len(classes) < 3 or not set(classes) <= set(known.classes):
+            continue
+        pattern = re.compile(known.ids)
+        if all(pattern.fullmatch(sample.id) for sample in (*dataset.train, *dataset.test)):
+            train, test = ([_in_sequence(sample, pattern) for sample in part] for part in (dataset.train, dataset.test))
+            named = replace(dataset, name=known.name, protocol=known.protocol, credit=known.credit)
+            return replace(named, classes=classes, train=train, test=test)
+    return dataset
+
+
+def _in_sequence(sample: Sample, pattern: re.Pattern[str]) -> Sample:
+    return replace(sample, sequence=pattern.sub(r"\1", sample.id)) if pattern.groups else sample

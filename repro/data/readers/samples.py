@@ -1,0 +1,82 @@
+"""From a label file's boxes to a Sample: what every reader does alike."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from repro.data.dataset import Sample
+from repro.data.images import image_size, read_image, upright_boxes
+from repro.data.notices import Notices
+from repro.errors import ReproError
+
+
+def as_boxes(rows: ArrayLike) -> np.ndarray:
+    return np.array(rows, np.float32).reshape(-1, 4)
+
+
+def corners(rows: ArrayLike) -> np.ndarray:
+    """Boxes from rows of left, top, width and height."""
+    boxes = as_boxes(rows)
+    boxes[:, 2:] += boxes[:, :2]
+    return boxes
+
+
+def clip_boxes(
+    boxes: np.ndarray, size: tuple[int, int], place: Callable[[int], object], notices: Notices
+) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes cut to the image, and which of them have an area. `place` tells where a box was written."""
+    clipped = boxes.clip(0, np.array(size * 2, np.float32))
+    usable = (clipped[:, 2:] > clipped[:, :2]).all(1)
+    for index in np.flatnonzero(~usable).tolist():
+        fault = "outside their image" if (boxes[index, 2:] > boxes[index, :2]).all() else "empty or inverted"
+        notices.add(f"boxes left out, {fault}", place(index))
+    return clipped, usable
+
+
+def measure(image: Path, stated: tuple[float, float], boxes: np.ndarray, where: object, notices: Notices) -> np.ndarray:
+    """Boxes in the upright image's pixels, from those of a label file that states the image's size (0 if unknown)."""
+    width, height = size = image_size(image)
+    if stated == size or min(stated) <= 0:
+        return boxes
+    if stated == (height, width) and (turned := upright_boxes(image, boxes)) is not None:
+        return turned
+    if abs(stated[0] * height / (stated[1] * width) - 1) > 0.01:
+        raise ReproError(
+            f"{where}: states a size of {stated[0]:g}x{stated[1]:g}, but {image.name} is {width}x{height}; "
+            "correct the size, or set it to 0 if the boxes are in the image's own pixels"
+        )
+    notices.add("images resized since they were labelled, whose boxes were scaled to fit", where)
+    return boxes * np.array([width / stated[0], height / stated[1]] * 2, np.float32)
+
+
+def image_sample(
+    image: Path,
+    boxes: np.ndarray,
+    labels: ArrayLike,
+    places: Sequence[object],
+    notices: Notices,
+    *,
+    difficult: ArrayLike | None = None,
+    ignore: ArrayLike = (),
+    sequence: str = "",
+) -> Sample:
+    """The sample of one image file. Boxes with label 0 are of a class that is not used, and are left out."""
+    size = image_size(image)
+    classes = np.array(labels, np.int64)
+    hard = np.zeros(len(boxes), bool) if difficult is None else np.array(difficult, bool)
+    used = np.flatnonzero(classes)
+    clipped, usable = clip_boxes(boxes[used], size, lambda index: places[used[index]], notices)
+    return Sample(
+        id=image.stem,
+        read=partial(read_image, image),
+        size=size,
+        boxes=clipped[usable],
+        labels=classes[used[usable]],
+        difficult=hard[used[usable]],
+        ignore=as_boxes(ignore),
+        sequence=sequence,
+        file=image,
+    )
