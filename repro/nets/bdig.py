@@ -1,0 +1,103 @@
+"""RefineDet, and BDIG-Net as RefineDet with its modules switched on."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from converters.formats.schema import Message
+from repro.nets import bdig_modules, multibox
+from repro.nets.anchors import SETTING_R, Level
+from repro.nets.backbones import vgg, vgg_conv, vgg_fc
+from repro.nets.builder import NetBuilder
+from repro.profiles import Recipe
+
+_ATTENTION = {"LAM": bdig_modules.light_attention, "RAM": bdig_modules.residual_attention}
+
+
+@dataclass(frozen=True)
+class Bdig:
+    """The defaults give Setting-R."""
+
+    levels: tuple[Level, ...] = SETTING_R
+    embed: tuple[str, ...] = ()  # the layers that the image pyramid is fused into
+    rates: tuple[int, ...] = (1,)  # the FTM's dilation rates; (1,) is the basic FTM
+    fusion: Literal["sum", "product"] = "sum"
+    attention: Literal["RAM", "LAM"] | None = None
+    fem: bool = False
+
+    family: ClassVar[str] = "bdig"
+    backbone: ClassVar[str] = "vgg16"
+
+    def build(self, name: str, recipe: Recipe, classes: int, training: bool) -> Message:
+        net = NetBuilder(name, recipe.filler)
+        multibox.data_layer(net, recipe, training)
+        features = self._features(net, recipe)
+        heads = [f"{level.layer}_norm" if level.norm else level.layer for level in self.levels]
+        blobs = [
+            multibox.normalize(net, head, features[level.layer], level.norm) if level.norm else features[level.layer]
+            for level, head in zip(self.levels, heads, strict=True)
+        ]
+        pyramid = self._top_down(net, recipe, blobs)
+
+        counts = [len(level.ratios) for level in self.levels]
+        arm_loc, arm_conf = multibox.heads(net, "arm", list(zip(heads, blobs, counts, strict=True)), 2)
+        anchors = net.concat("arm_priorbox", *map(_priors, [net] * len(heads), self.levels, heads, blobs), axis=2)
+        sources = [(f"P{_number(level)}", *rest) for level, *rest in zip(self.levels, pyramid, counts, strict=True)]
+        loc, conf = multibox.heads(net, "odm", sources, classes + 1)
+        arm = [multibox.probabilities(net, arm_conf, 2), arm_loc]
+        if training:
+            multibox.loss(net, "arm_loss", [arm_loc, arm_conf, anchors, "label"], 2)
+            multibox.loss(net, "odm_loss", [loc, conf, anchors, "label", *arm], classes + 1)
+        else:
+            multibox.output(net, [loc, multibox.probabilities(net, conf, classes + 1), anchors, *arm], classes + 1)
+        return net.net
+
+    def _features(self, net: NetBuilder, recipe: Recipe) -> dict[str, str]:
+        """The blob that stands for each backbone layer. A fused map feeds the rest of the backbone too."""
+        features: dict[str, str] = {}
+
+        def tap(layer: str) -> str:
+            features[layer] = self._embed(net, recipe, layer) if layer in self.embed else layer
+            return features[layer]
+
+        x = tap(vgg_fc(net, recipe, net.max_pool("pool5", vgg(net, recipe, tap=tap))))
+        if self.levels[-1].layer == "conv6_2":
+            x = vgg_conv(net, recipe, "conv6_1", x, recipe.neck, 1)
+            tap(vgg_conv(net, recipe, "conv6_2", x, 2 * recipe.neck, stride=2))
+        return features
+
+    def _embed(self, net: NetBuilder, recipe: Recipe, layer: str) -> str:
+        stem = layer.replace("fc7", "conv_fc7")
+        image = bdig_modules.image_pyramid(net, layer)
+        guide = bdig_modules.feature_transform(net, stem, image, recipe.neck, net.channels[layer], self.rates)
+        if self.fusion == "sum":
+            x = net.sum(stem.replace("conv", "Elt"), guide, layer)
+        else:
+            x = bdig_modules.residual_product(net, stem, guide, layer)
+        return _ATTENTION[self.attention](net, stem, x) if self.attention else x
+
+    def _top_down(self, net: NetBuilder, recipe: Recipe, blobs: list[str]) -> list[str]:
+        """RefineDet's transfer connection blocks, from the deepest level up."""
+        conv_relu = net.conv_bn_relu if recipe.batch_norm else net.conv_relu
+        pyramid: list[str] = []
+        for level, blob in reversed(list(zip(self.levels, blobs, strict=True))):
+            n = _number(level)
+            x = net.conv(f"TL{n}_2", conv_relu(f"TL{n}_1", blob, recipe.neck), recipe.neck)
+            if pyramid:
+                above = net.conv(f"P{n + 1}-up", pyramid[0], recipe.neck, 2, "Deconvolution", pad=0, stride=2)
+                x = net.sum(f"Elt{n}", x, above)
+            x = conv_relu(f"P{n}", net.relu(x), recipe.neck)
+            pyramid.insert(0, bdig_modules.feature_enhancement(net, x) if self.fem else x)
+        return pyramid
+
+
+def _number(level: Level) -> int:
+    """The n of the authors' TLn and Pn, whose stride is 2 ** n."""
+    return level.stride.bit_length() - 1
+
+
+def _priors(net: NetBuilder, level: Level, head: str, blob: str) -> str:
+    ratios = [ratio for ratio in level.ratios if ratio != 1]
+    square = {} if 1 in level.ratios else {"use_default": False}
+    return multibox.priors(
+        net, head, blob, min_size=[level.size], aspect_ratio=ratios, flip=False, step=level.stride, **square
+    )

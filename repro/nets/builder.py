@@ -1,0 +1,85 @@
+"""A small vocabulary for writing a NetParameter. Each method adds layers and returns the name of their top."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from converters.formats.schema import Message, pb
+
+WEIGHT = {"lr_mult": 1, "decay_mult": 1}
+BIAS = {"lr_mult": 2, "decay_mult": 0}
+FIXED = {"lr_mult": 0, "decay_mult": 0}
+
+
+class NetBuilder:
+    def __init__(self, name: str, filler: str = "xavier") -> None:
+        self.net: Message = pb.NetParameter(name=name)
+        self.filler = filler
+        self.channels: dict[str, int] = {}  # of each blob
+
+    def add(self, kind: str, name: str, *bottoms: str, tops: Sequence[str] = (), **fields: Any) -> str:
+        tops = tops or [name]
+        self.net.layer.add(name=name, type=kind, bottom=bottoms, top=tops, **fields)
+        self.channels[tops[0]] = self.channels[bottoms[0]] if bottoms and bottoms[0] in self.channels else 3
+        return tops[0]
+
+    def input(self, height: int, width: int) -> str:
+        return self.add("Input", "data", input_param={"shape": [{"dim": [1, 3, height, width]}]})
+
+    def conv(self, name: str, x: str, channels: int, kernel: int = 3, kind: str = "Convolution", **options: Any) -> str:
+        """A convolution that keeps the size, unless `options` (fields of convolution_param) say otherwise."""
+        options = {"pad": kernel // 2 * options.get("dilation", 1), "weight_filler": {"type": self.filler}} | options
+        options |= {field: [options[field]] for field in ("pad", "stride", "dilation") if field in options}
+        specs = [WEIGHT, BIAS] if options.get("bias_term", True) else [WEIGHT]
+        param = {"num_output": channels, "kernel_size": [kernel], **options}
+        self.add(kind, name, x, param=specs, convolution_param=param)
+        self.channels[name] = channels
+        return name
+
+    def relu(self, x: str, name: str = "") -> str:
+        return self.add("ReLU", name or f"{x}_relu", x, tops=[x])
+
+    def batch_norm(self, x: str, suffix: str = "") -> str:
+        self.add("BatchNorm", f"bn{suffix or '_' + x}", x, tops=[x])
+        return self.add("Scale", f"scale{suffix or '_' + x}", x, tops=[x], scale_param={"bias_term": True})
+
+    def conv_relu(self, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
+        return self.relu(self.conv(name, x, channels, kernel, **options))
+
+    def conv_bn_relu(self, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
+        """Named as the BDIG-Net authors do: conv5_3_31 is followed by bn_5_3_31, scale_5_3_31 and relu_5_3_31."""
+        suffix = "_" + name.removeprefix("conv").lstrip("_")
+        x = self.conv(name, x, channels, kernel, bias_term=False, **options)
+        return self.relu(self.batch_norm(x, suffix), f"relu{suffix}")
+
+    def max_pool(self, name: str, x: str, kernel: int = 2, stride: int = 2, **options: Any) -> str:
+        param = {"pool": "MAX", "kernel_size": kernel, "stride": stride, **options}
+        return self.add("Pooling", name, x, pooling_param=param)
+
+    def global_average(self, name: str, x: str) -> str:
+        return self.add("Pooling", name, x, pooling_param={"pool": "AVE", "global_pooling": True})
+
+    def sum(self, name: str, *bottoms: str) -> str:
+        return self.add("Eltwise", name, *bottoms)
+
+    def product(self, name: str, *bottoms: str) -> str:
+        return self.add("Eltwise", name, *bottoms, eltwise_param={"operation": "PROD"})
+
+    def concat(self, name: str, *bottoms: str, axis: int = 1) -> str:
+        self.add("Concat", name, *bottoms, concat_param={"axis": axis})
+        self.channels[name] = sum(self.channels[x] for x in bottoms)
+        return name
+
+    def reshape(self, name: str, x: str, *dims: int) -> str:
+        return self.add("Reshape", name, x, reshape_param={"shape": {"dim": dims}})
+
+    def scale_channels(self, name: str, x: str, weights: str) -> str:
+        """x times one (N, C, 1, 1) weight for each image and channel."""
+        return self.add("Scale", name, x, self.add("Flatten", f"{name}_weights", weights), scale_param={"axis": 0})
+
+    def upsample(self, name: str, x: str, like: str) -> str:
+        """Bilinear doubling as a fixed Deconvolution, cropped to the size of `like`, be that odd or even."""
+        channels, filler = self.channels[x], {"type": "bilinear"}
+        options = {"pad": 0, "stride": 2, "group": channels, "bias_term": False, "weight_filler": filler}
+        doubled = self.conv(f"{name}_bilinear", x, channels, 4, "Deconvolution", **options)
+        self.net.layer[-1].param[0].MergeFrom(pb.ParamSpec(**FIXED))
+        return self.add("Crop", name, doubled, like, crop_param={"axis": 2, "offset": [1]})

@@ -1,0 +1,47 @@
+"""SSD300, which Tables 7 and 8 compare with."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import ClassVar
+
+from converters.formats.schema import Message
+from repro.nets import multibox
+from repro.nets.backbones import vgg, vgg_fc
+from repro.nets.builder import NetBuilder
+from repro.profiles import Recipe
+
+SIZES = (30, 60, 111, 162, 213, 264, 315)
+RATIOS = ((2,), (2, 3), (2, 3), (2, 3), (2,), (2,))  # each also flipped
+
+
+@dataclass(frozen=True)
+class Ssd:
+    family: ClassVar[str] = "bdig"
+    backbone: ClassVar[str] = "vgg16"
+
+    def build(self, name: str, recipe: Recipe, classes: int, training: bool) -> Message:
+        net = NetBuilder(name, recipe.filler)
+        multibox.data_layer(net, recipe if recipe.crop else replace(recipe, size=300), training)
+        x = vgg_fc(net, recipe, net.max_pool("pool5", vgg(net, recipe), 3, 1, pad=1), dilation=6)
+        blobs = [multibox.normalize(net, "conv4_3_norm", "conv4_3", 20), x]
+        for stage in range(6, 10):
+            channels = recipe.neck if stage == 6 else recipe.neck // 2
+            # The original's last two stages are unpadded, which a training crop is too small for.
+            options = {"stride": 2} if stage < 8 or recipe.crop else {"pad": 0}
+            x = net.conv_relu(f"conv{stage}_1", x, channels, 1)
+            x = net.conv_relu(f"conv{stage}_2", x, 2 * channels, **options)
+            blobs.append(x)
+
+        steps = (8, 16, 32, 64, *((128, 256) if recipe.crop else (100, 300)))
+        priors = [
+            multibox.priors(net, blob, blob, min_size=[low], max_size=[high], aspect_ratio=ratios, step=step)
+            for blob, (low, high), ratios, step in zip(blobs, pairwise(SIZES), RATIOS, steps, strict=True)
+        ]
+        anchors = net.concat("mbox_priorbox", *priors, axis=2)
+        sources = [(blob, blob, 2 + 2 * len(ratios)) for blob, ratios in zip(blobs, RATIOS, strict=True)]
+        loc, conf = multibox.heads(net, "mbox", sources, classes + 1)
+        if training:
+            multibox.loss(net, "mbox_loss", [loc, conf, anchors, "label"], classes + 1)
+        else:
+            multibox.output(net, [loc, multibox.probabilities(net, conf, classes + 1), anchors], classes + 1)
+        return net.net

@@ -1,0 +1,98 @@
+"""Profiles: the width, input size, optimiser and iterations that all rows of a table share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+MEAN = (104, 117, 123)  # BGR
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one paper's nets are sized and trained. The defaults are the papers' widths."""
+
+    size: int  # BDIG-Net warps every image to this square; GANet, which keeps an image's size, is timed at it
+    batch: int
+    iterations: int
+    solver: Mapping[str, Any]  # fields of SolverParameter
+    crop: int = 0  # the side of a training crop; 0 trains on whole inputs with SSD's augmentation
+    zoom: tuple[float, float] = (1, 1)  # the range of a crop's magnification
+    stages: tuple[int, ...] = (64, 128, 256, 512, 512)
+    resnet_stages: tuple[int, ...] = (256, 512, 1024)
+    fc: int = 1024
+    neck: int = 256
+    batch_norm: bool = False  # also in VGG and in RefineDet's transfer blocks
+    filler: str = "xavier"
+    input_scale: float = 1
+    pretrained: bool = True
+
+    @property
+    def narrow(self) -> bool:
+        return self.stages != Recipe.stages
+
+
+def _adam(rate: float, warm_up: int) -> dict[str, Any]:
+    return {
+        "type": "Adam",
+        "base_lr": rate,
+        "momentum": 0.9,
+        "momentum2": 0.99,
+        "lr_policy": "poly",
+        "power": 1,
+        "rampup_interval": warm_up,
+        "clip_gradients": 10,
+    }
+
+
+_PAPER_BDIG = Recipe(
+    size=320,
+    batch=8,
+    iterations=120_000,
+    # The authors ran two GPUs of 8 images, each with its own loss divisor and BatchNorm batch.
+    solver={
+        "type": "SGD",
+        "base_lr": 0.001,
+        "momentum": 0.9,
+        "weight_decay": 0.0005,
+        "lr_policy": "multistep",
+        "gamma": 0.1,
+        "stepvalue": (80_000, 100_000),
+        "iter_size": 2,
+    },
+)
+_PAPER_GANET = Recipe(
+    size=512,
+    batch=10,
+    iterations=100_000,
+    solver={"type": "Adam", "base_lr": 1e-4, "momentum": 0.9, "lr_policy": "step", "gamma": 0.94, "stepsize": 10_000},
+    crop=512,
+    zoom=(0.5, 3),
+)
+_CPU_BDIG = Recipe(
+    size=512,
+    batch=8,
+    iterations=1500,
+    solver=_adam(2e-3, 50),
+    crop=128,
+    zoom=(0.8, 1.25),
+    stages=(16, 32, 48, 64, 64),
+    resnet_stages=(64, 96, 128),
+    fc=64,
+    neck=32,
+    batch_norm=True,
+    filler="msra",
+    input_scale=1 / 64,
+)
+_CPU_GANET = replace(_CPU_BDIG, zoom=(0.6, 1.5), neck=64)
+_DEMO = replace(_CPU_BDIG, size=320, iterations=500, stages=(8, 16, 32, 32, 32), fc=32, pretrained=False)
+
+# For each profile, the recipe of each paper.
+PROFILES: dict[str, dict[str, Recipe]] = {
+    "demo": {"bdig": _DEMO, "ganet": _DEMO},
+    "cpu": {"bdig": _CPU_BDIG, "ganet": _CPU_GANET},
+    "gpu": {
+        "bdig": replace(_PAPER_BDIG, batch=16, iterations=2500, solver=_adam(2e-4, 100)),
+        "ganet": replace(_PAPER_GANET, iterations=2000, solver=_adam(2e-4, 100)),
+    },
+    "paper": {"bdig": _PAPER_BDIG, "ganet": _PAPER_GANET},
+}

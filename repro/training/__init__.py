@@ -1,0 +1,1 @@
+"""From a net and a data set to a trained run folder."""

@@ -1,0 +1,63 @@
+"""The weights that a training net starts from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from converters import Net
+from converters.data.transform import image_blob
+from repro.data.dataset import Sample
+from repro.errors import ReproError
+from repro.nets import backbones
+from repro.nets.builder import NetBuilder
+from repro.profiles import MEAN, PROFILES, Recipe
+from repro.training.narrowing import narrow
+from repro.training.pretrained import Pretrained
+
+CALIBRATION_IMAGES = 48
+CALIBRATION_SIDE = 192
+
+
+def backbone_net(source: Pretrained, recipe: Recipe) -> Net:
+    net = NetBuilder(source.backbone, recipe.filler)
+    net.input(CALIBRATION_SIDE, CALIBRATION_SIDE)
+    if source.backbone == "vgg16":
+        backbones.vgg_fc(net, recipe, net.max_pool("pool5", backbones.vgg(net, recipe)))
+    else:
+        backbones.resnet(net, recipe, stride_first=source.from_caffe)
+    return Net(source.backbone, definition=net.net)
+
+
+def load_pretrained(net: Net, source: Pretrained) -> None:
+    """Load a full-width backbone. Each of its layers in the net must be in the file."""
+    weights = source.read()
+    needed = set(backbone_net(source, PROFILES["paper"]["bdig"]).params) - {backbones.SIZE_ONLY}
+    if missing := [name for name in net.params if name in needed and name not in weights]:
+        raise ReproError(f"{source.file}: has no layer {missing[0]!r}; is it {source.backbone}?")
+    net.load(weights, source.origin)
+
+
+def write_narrowed(source: Pretrained, recipe: Recipe, samples: Sequence[Sample], path: Path) -> None:
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        wide, student = backbone_net(source, PROFILES["paper"]["bdig"]), backbone_net(source, recipe)
+        load_pretrained(wide, source)
+    narrow(wide, student, _calibration_images(samples), recipe.input_scale)
+    student.save(path)
+
+
+def _calibration_images(samples: Sequence[Sample]) -> Tensor:
+    """Crops round training objects, so that the channels kept are those that such objects excite."""
+    rng = np.random.default_rng(0)
+    labelled = [sample for sample in samples if len(sample.boxes)]
+    crops = []
+    for index in rng.choice(len(labelled), CALIBRATION_IMAGES, replace=len(labelled) < CALIBRATION_IMAGES):
+        sample = labelled[index]
+        half = np.minimum(CALIBRATION_SIDE, sample.size) / 2
+        centre = rng.choice(sample.boxes).reshape(2, 2).mean(0).clip(half, sample.size - half)
+        crops.append(cv2.getRectSubPix(sample.read(), (CALIBRATION_SIDE,) * 2, tuple(centre.round() - 0.5)))
+    return image_blob(crops) - torch.tensor(MEAN).float()[:, None, None]
