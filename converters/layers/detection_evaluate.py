@@ -2,10 +2,10 @@
 
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from converters.average_precision import average_precision as average_precision
 from converters.formats.files import locate
 from converters.formats.schema import enum_name
 from converters.layers.boxes import pairwise_iou
@@ -88,19 +88,3 @@ def detection_evaluate(layer: Layer) -> Translation:
         missing="" if path else param.name_size_file,
     )
     return Translation(build, [(1, 1, param.num_classes, 5)])
-
-
-def average_precision(true_positives: np.ndarray, false_positives: np.ndarray, boxes: float, version: str) -> float:
-    """AP of one class from each detection's counts, in falling order of score. `version` is Caffe's ap_version."""
-    hits = np.cumsum(true_positives, dtype=np.float64)
-    if not boxes or not len(hits):
-        return 0.0
-    precision = hits / np.maximum(hits + np.cumsum(false_positives), 1)
-    if version == "Integral":
-        return float(precision @ true_positives / boxes)
-    envelope = np.maximum.accumulate(precision[::-1])[::-1]
-    if version == "MaxIntegral":
-        return float(envelope @ true_positives / boxes)
-    # Caffe holds recall in float32 and the thresholds in doubles, so a recall of exactly 0.7 or 0.9 falls short.
-    recall = (hits / boxes).astype(np.float32).astype(np.float64)
-    return float(np.append(envelope, 0)[np.searchsorted(recall, np.arange(11) / 10)].mean())
