@@ -1,7 +1,7 @@
 """From a NetParameter to the list of translated layers: rules, wiring, shapes and limits."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,9 +11,7 @@ from torch import Tensor, nn
 from converters.errors import CaffeError
 from converters.formats.schema import Message, enum_name, pb
 from converters.layers.registry import Layer, Shape, Translation, find_type
-
-MAX_BLOB_VALUES = 2**31 - 1  # Caffe's own limit
-MAX_WEIGHT_VALUES = 2**30  # 4 GB
+from converters.limits import MAX_BLOB_VALUES, MAX_LIVE_VALUES, MAX_WEIGHT_VALUES
 
 
 @dataclass(eq=False)
@@ -145,6 +143,23 @@ def _translate(layer: Layer, input_shapes: Mapping[str, Sequence[int]]) -> Node:
 
 def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
     return (tops,) if isinstance(tops, Tensor) else tuple(tops)
+
+
+def last_uses(nodes: Sequence[Node], kept: Collection[str]) -> dict[str, Node]:
+    kept = set(kept)
+    return {name: node for node in nodes for name in (*node.tops, *node.bottoms) if name not in kept}
+
+
+def require_room(nodes: Sequence[Node], outputs: Collection[str], items: int) -> None:
+    """Refuse a net whose activations, shared out among so many items of a batch, pass the limit at any one time."""
+    last_use, sizes, live = last_uses(nodes, outputs), dict[str, int](), 0
+    for node in nodes:
+        for name, shape in zip(node.tops, node.shapes, strict=True):
+            live += math.prod(shape) - sizes.get(name, 0)
+            sizes[name] = math.prod(shape)
+        cause = f"the activations reach {live // items:,} values; the limit is {MAX_LIVE_VALUES:,}"
+        node.layer.require(live // items <= MAX_LIVE_VALUES, cause)
+        live -= sum(sizes.pop(name, 0) for name in node.bottoms if last_use.get(name) is node)
 
 
 def _require_intact(layer: Layer, name: str, version: _Version) -> None:

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from converters.errors import CaffeError
+from converters.errors import CaffeError, nearest
+from converters.execution import needed_for, run_nodes
 from converters.formats.files import PathLike
 from converters.formats.prototxt import read_net
 from converters.formats.schema import Message, pb
 from converters.formats.upgrade import upgrade_net
 from converters.formats.weights import SavedLayer, Weights, read_weights, write_weights
-from converters.graph import Node, as_tuple, translate_net
+from converters.graph import Node, translate_net
 from converters.layers.registry import Shape
 from converters.parameters import WeightReport, allocate, fill_blob, load_weights
 
@@ -105,34 +106,37 @@ class Net(nn.Module):
             layers.append(SavedLayer(node.name, node.type, values, frozenset(borrowed)))
         write_weights(path, self.definition.name, layers)
 
-    def forward(self, /, **inputs: Tensor | np.ndarray) -> dict[str, Tensor]:
-        return self.run(inputs, self.outputs)
+    def forward(self, /, *ordered: Tensor | np.ndarray, **inputs: Tensor | np.ndarray) -> dict[str, Tensor]:
+        by_position = dict(zip(self.inputs, ordered, strict=False))
+        if len(by_position) < len(ordered) or by_position.keys() & inputs.keys():
+            raise CaffeError(f"{self.path}: give each of the inputs {list(self.inputs)} once")
+        return self.run(by_position | inputs, self.outputs)
 
     def run(self, inputs: Mapping[str, Tensor | np.ndarray], wanted: Sequence[str]) -> dict[str, Tensor]:
         """Any blobs by name, each as its last layer leaves it. Without inputs, the data layers read a batch."""
         if not inputs:
             inputs = self.read_batch(self.batches_read)
             self.batches_read += 1
-        blobs = self.checked_inputs(inputs)
-        last_use = {name: node for node in self.nodes for name in (*node.tops, *node.bottoms) if name not in wanted}
-        for node in self.nodes:
-            if node.module is None:
-                continue
-            bottoms = [blobs[name] for name in node.bottoms]
-            for index, propagates in enumerate(node.layer.proto.propagate_down):
-                bottoms[index] = bottoms[index] if propagates else bottoms[index].detach()
-            try:
-                blobs.update(zip(node.tops, as_tuple(node.module(*bottoms)), strict=True))
-            except (ValueError, RuntimeError, IndexError) as error:
-                raise node.layer.error(str(error).partition("\n")[0]) from error
-            for name in node.bottoms:
-                if last_use.get(name) is node:
-                    blobs.pop(name, None)
-        return {name: blobs[name] for name in wanted}
+        nodes, needed = self.part(wanted)
+        return run_nodes(nodes, self.checked_inputs(inputs, needed), wanted)
 
-    def checked_inputs(self, inputs: Mapping[str, Tensor | np.ndarray]) -> dict[str, Tensor]:
-        """The inputs as tensors of the net's type, on its device."""
-        if set(inputs) != set(self.inputs):
+    def part(self, wanted: Sequence[str]) -> tuple[list[Node], dict[str, Shape]]:
+        """The nodes and inputs that these blobs need. For the net's own outputs, that is the whole net."""
+        if list(wanted) == self.outputs:
+            return self.nodes, self.inputs
+        blobs = {top for node in self.nodes for top in node.tops}
+        if unknown := [name for name in wanted if name not in blobs]:
+            raise CaffeError(
+                f"{self.path}: no blob is named {unknown[0]!r}; the nearest is {nearest(unknown[0], blobs)!r}"
+            )
+        nodes, inputs = needed_for(self.nodes, wanted)
+        return nodes, {name: shape for name, shape in self.inputs.items() if name in inputs}
+
+    def checked_inputs(
+        self, inputs: Mapping[str, Tensor | np.ndarray], needed: Iterable[str] | None = None
+    ) -> dict[str, Tensor]:
+        """The inputs as tensors of the net's type, on its device. All must be there, or else those `needed`."""
+        if not set(self.inputs if needed is None else needed) <= set(inputs) <= set(self.inputs):
             raise CaffeError(f"{self.path}: the net's inputs are {list(self.inputs)}, not {list(inputs)}")
         like = next(self.parameters(), None)
         blobs = {}

@@ -85,13 +85,17 @@ class ArgMax(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows, axis = (x.reshape(x.shape[0], 1, -1), 2) if self.axis is None else (x, self.axis)
         # Among equal values Caffe lists the highest index first.
-        values, from_end = rows.flip(axis).sort(dim=axis, descending=True, stable=True)
-        values = values.narrow(axis, 0, self.top_k)
-        indices = (rows.shape[axis] - 1 - from_end.narrow(axis, 0, self.top_k)).to(x.dtype)
+        values, from_end = self.largest(rows.flip(axis), axis)
+        indices = (rows.shape[axis] - 1 - from_end).to(x.dtype)
         if self.axis is not None:
             return values if self.values else indices
         top = torch.cat([indices, values], 1) if self.values else indices
         return top.reshape(*top.shape, *[1] * (x.ndim - 3))
+
+    def largest(self, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+        """Like topk, with equal values kept in their order."""
+        values, indices = x.sort(dim=axis, descending=True, stable=True)
+        return values.narrow(axis, 0, self.top_k), indices.narrow(axis, 0, self.top_k)
 
 
 class Parameter(nn.Module):

@@ -1,0 +1,1 @@
+"""A net as files that need nothing of this project: PyTorch source, and ONNX."""
