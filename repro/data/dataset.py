@@ -19,9 +19,13 @@ class Sample:
     labels: np.ndarray  # (n,) int64, from 1: 0 is the background
     difficult: np.ndarray  # (n,) bool
     ignore: np.ndarray  # (m, 4) float32: regions that were not labelled
-    attributes: Mapping[str, str] = field(default_factory=dict)  # such as {"light": "night"}
+    attributes: Mapping[str, str] = field(default_factory=dict)  # such as {"light": "night", "view": "front|side"}
     sequence: str = ""
     file: Path | None = None  # the image, video or database that holds the pixels
+
+    def attribute_values(self) -> list[tuple[str, str]]:
+        """Each attribute with each of its values."""
+        return [(name, value) for name, values in self.attributes.items() for value in values.split("|")]
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Dataset:
     credit: str = ""
     layout: str = ""
     notices: Sequence[str] = ()  # what the reader left out or had to decide, and why
+    faults: Sequence[str] = ()  # files that could not be read; `load_dataset` refuses a data set with any
 
     def fingerprint(self) -> str:
         """A hash of all that a result depends on. Moving or copying the folder does not change it."""

@@ -4,9 +4,11 @@ import json
 import math
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from converters.errors import CaffeError
 from repro.errors import ReproError
 
 
@@ -91,3 +93,19 @@ def number(value: Any, where: object) -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise ReproError(f"{where}: expected a number such as 12.5, found {repr(value)[:40]}")
+
+
+def flag(value: Any, where: object) -> bool:
+    word = str(value).strip().lower()
+    return word in ("true", "yes") or (
+        word not in ("", "none", "false", "no", "unspecified") and number(word, where) != 0
+    )
+
+
+@contextmanager
+def caffe_errors() -> Iterator[None]:
+    """A fault in one of Caffe's formats is here a fault of the data set."""
+    try:
+        yield
+    except CaffeError as error:
+        raise ReproError(str(error)) from None

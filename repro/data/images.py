@@ -1,5 +1,6 @@
 """Image files, upright as a viewer shows them."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,6 +46,12 @@ def image_size(path: Path) -> tuple[int, int]:
         return (image.height, image.width) if _turn(image)[0] else image.size
 
 
+def stored_size(content: bytes, where: str) -> tuple[int, int]:
+    """The width and height of an encoded image's pixels, whatever EXIF says."""
+    with _opened(where, content) as image:
+        return image.size
+
+
 def upright_boxes(path: Path, boxes: np.ndarray) -> np.ndarray | None:
     """Move boxes that were drawn on the stored pixels onto the upright image. None if EXIF does not swap its sides."""
     with _opened(path) as image:
@@ -67,9 +74,9 @@ def _turn(image: Image.Image) -> tuple[bool, bool, bool]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path | str, content: bytes | None = None) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        with Image.open(path if content is None else io.BytesIO(content)) as image:
             yield image
     except UnidentifiedImageError:
         raise ReproError(f"{path}: unreadable image: the file is empty, damaged or not an image") from None

@@ -4,7 +4,6 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,75 +15,84 @@ from repro.data.dataset import Dataset, Sample
 from repro.data.files import child, subfolders
 from repro.data.known import recognised
 from repro.data.notices import Notices
-from repro.data.readers import voc, yolo
+from repro.data.readers import caffe_lmdb, carpk, coco, stanford, uavdt, visdrone, voc, yolo
+from repro.data.readers.classes import read_label_map
+from repro.data.scenes import generated_scenes
+from repro.data.verification import raise_first, verify
 from repro.errors import ReproError
 
-READERS = (voc.read, yolo.read)
+__all__ = ["load_dataset", "load_lmdb", "merged", "read_dataset", "verify"]
+
+# The most particular layout first.
+READERS = (uavdt, stanford, voc, yolo, carpk, visdrone, coco, caffe_lmdb)
 HELD_OUT = 0.2
 
 
 def load_dataset(folder: Path | None, one_class: bool = False) -> Dataset:
     """The data set in `folder`, or the generated scenes. What was left out is printed once to stderr."""
-    dataset = read_dataset(folder)
-    for notice in dataset.notices:
-        _print_once(f"{dataset.name}: {notice}")
-    return _merged(dataset) if one_class else dataset
+    dataset = _announced(read_dataset(folder))
+    return merged(dataset) if one_class else dataset
+
+
+def load_lmdb(train: Path | None, test: Path | None, label_map: Path | None = None) -> Dataset:
+    """As `load_dataset`, from the databases and the label map that a net's AnnotatedData layers name."""
+    source = train or test
+    if source is None:
+        raise ReproError("an LMDB data set needs a training or a test database")
+    notices = Notices()
+    classes = read_label_map(label_map) if label_map else None
+    dataset = caffe_lmdb.read_databases(source.name, train, test, classes, notices)
+    return _announced(_completed(dataset, source, None, notices))
 
 
 def read_dataset(folder: Path | None) -> Dataset:
-    """As `load_dataset`, but prints nothing."""
+    """Prints nothing, and leaves the faults of single files in `Dataset.faults`."""
     if folder is None:
-        from repro.data.scenes import generated_scenes
-
         return generated_scenes()
     folder = Path(os.path.abspath(Path(folder).expanduser()))
     if not os.path.isdir(folder):
         raise ReproError(f"{folder}: not a folder; a data set is given by its top folder")
     notices = Notices()
     dataset, root = _read_layout(folder, notices)
+    return _completed(dataset, root, child(root, "attributes.csv") or child(folder, "attributes.csv"), notices)
+
+
+def merged(dataset: Dataset) -> Dataset:
+    """With every class as the one class "vehicle"."""
+    train, test = (
+        [replace(sample, labels=np.ones_like(sample.labels)) for sample in part]
+        for part in (dataset.train, dataset.test)
+    )
+    return replace(dataset, classes=("vehicle",), train=train, test=test)
+
+
+def _completed(dataset: Dataset, root: Path, attributes: Path | None, notices: Notices) -> Dataset:
     if not any(len(sample.boxes) for sample in (*dataset.train, *dataset.test)):
+        if notices.faults:
+            raise ReproError(notices.faults[0])
         raise ReproError("; ".join([f"{root}: no image with a box in this {dataset.layout} folder", *notices.lines()]))
     if repeated := [name for name, count in Counter(dataset.classes).items() if count > 1]:
         raise ReproError(f"{root}: two classes are called {repeated[0]!r}")
     dataset = recognised(_separated(dataset, notices))
     dataset = replace(dataset, train=_distinct_ids(dataset.train, root), test=_distinct_ids(dataset.test, root))
-    if attributes := child(root, "attributes.csv") or child(folder, "attributes.csv"):
+    if attributes:
         dataset = with_attributes(dataset, attributes, notices)
-    return replace(dataset, notices=notices.lines())
+    return replace(dataset, notices=notices.lines(), faults=notices.faults)
 
 
-def verify(dataset: Dataset) -> None:
-    """Raise now what would otherwise stop a training run midway."""
-    if not any(len(sample.boxes) for sample in dataset.train):
-        raise ReproError(f"{dataset.name}: the training split has no boxes")
-    if faults := image_faults(dataset):
-        others = f" (and {len(faults) - 1:,} more; `uav-repro data` lists them)" if len(faults) > 1 else ""
-        raise ReproError(faults[0] + others)
-
-
-def image_faults(dataset: Dataset) -> list[str]:
-    """Decode every image, and give a message for each that fails. No pixels are kept."""
-    samples = [sample for sample in (*dataset.train, *dataset.test) if sample.file]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        return list(dict.fromkeys(filter(None, pool.map(_image_fault, samples))))
-
-
-def _image_fault(sample: Sample) -> str:
-    try:
-        height, width = sample.read().shape[:2]
-    except ReproError as error:
-        return str(error)
-    if (width, height) != sample.size:
-        return f"{sample.file}: is {width}x{height}, but its labels are for {sample.size[0]}x{sample.size[1]}"
-    return ""
+def _announced(dataset: Dataset) -> Dataset:
+    raise_first(dataset.faults)
+    for notice in dataset.notices:
+        _print_once(f"{dataset.name}: {notice}")
+    return dataset
 
 
 def _read_layout(folder: Path, notices: Notices) -> tuple[Dataset, Path]:
     root = folder
     # An unpacked archive often wraps the data set in a folder or two.
     for _ in range(4):
-        for read in READERS:
-            if dataset := read(root, notices):
+        for reader in READERS:
+            if dataset := reader.read(root, notices):
                 return replace(dataset, name=dataset.name if dataset.credit else folder.name), root
         if len(inner := subfolders(root)) != 1:
             break
@@ -101,10 +109,9 @@ def _separated(dataset: Dataset, notices: Notices) -> Dataset:
     train, test = [sample for sample in dataset.train if (sample.file, sample.id) not in tested], dataset.test
     if dataset.train and not train:  # both splits name the same images
         train, test = list(dataset.train), []
-    for sample in dataset.train if test else ():
-        notices.add(
-            "images left out of training, being test images too", sample.file, (sample.file, sample.id) in tested
-        )
+    elif len(train) < len(dataset.train):
+        shared = next(sample.id for sample in dataset.train if (sample.file, sample.id) in tested)
+        notices.add("images left out of training, being test images too", shared, len(dataset.train) - len(train))
     if not test:
         # A block at the end, not a random draw: neighbouring frames would land on both sides.
         train.sort(key=lambda sample: (sample.file, sample.id))
@@ -123,14 +130,6 @@ def _distinct_ids(samples: Sequence[Sample], root: Path) -> list[Sample]:
         else sample
         for sample in samples
     ]
-
-
-def _merged(dataset: Dataset) -> Dataset:
-    train, test = (
-        [replace(sample, labels=np.ones_like(sample.labels)) for sample in part]
-        for part in (dataset.train, dataset.test)
-    )
-    return replace(dataset, classes=("vehicle",), train=train, test=test)
 
 
 @cache

@@ -1,12 +1,20 @@
-"""What a reader left out or had to decide, counted by reason."""
+"""What a reader left out or had to decide, counted by reason, and the files that it could not read."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from repro.errors import ReproError
+
+Item = TypeVar("Item")
+Built = TypeVar("Built")
 
 
 class Notices:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.first: dict[str, object] = {}
+        self.faults: list[str] = []
 
     def add(self, reason: str, where: object, count: int = 1) -> None:
         if count:
@@ -15,3 +23,13 @@ class Notices:
 
     def lines(self) -> list[str]:
         return [f"{reason}: {count:,} (first: {self.first[reason]})" for reason, count in self.counts.items()]
+
+    def build_each(self, build: Callable[[Item], Built], items: Iterable[Item] | None) -> list[Built]:
+        """Go on past a faulty file, so that one run of `uav-repro data` names them all."""
+        built = []
+        for item in items or ():
+            try:
+                built.append(build(item))
+            except ReproError as error:
+                self.faults.append(str(error))
+        return built

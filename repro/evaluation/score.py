@@ -76,14 +76,13 @@ def _rankings(matches: Matches, threshold: float, classes: Sequence[str], boxes:
 
 
 def _subsets(samples: Sequence[Sample]) -> dict[str, np.ndarray]:
-    """A mask of the images for each "attribute=value". An image can have several values, joined by "|"."""
+    """A mask of the images for each "attribute=value"."""
     masks: dict[str, np.ndarray] = {}
     for index, sample in enumerate(samples):
-        for attribute, values in sample.attributes.items():
-            for value in values.split("|"):
-                if (name := f"{attribute}={value}") not in masks:
-                    masks[name] = np.zeros(len(samples), bool)
-                masks[name][index] = True
+        for attribute, value in sample.attribute_values():
+            if (name := f"{attribute}={value}") not in masks:
+                masks[name] = np.zeros(len(samples), bool)
+            masks[name][index] = True
     return dict(sorted(masks.items()))
 
 

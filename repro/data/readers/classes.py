@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from converters.errors import CaffeError
 from converters.formats.prototxt import read_prototxt
 from converters.formats.schema import pb
-from repro.data.files import child, files_in, numbered_lines
+from repro.data.files import caffe_errors, child, files_in, numbered_lines
 from repro.errors import ReproError
+
+MAX_CLASSES = 10_000  # where no file names them
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,8 @@ def find_label_map(*folders: Path) -> ClassMap | None:
 
 
 def read_label_map(path: Path) -> ClassMap:
-    try:
+    with caffe_errors():
         items = [item for item in read_prototxt(path, pb.LabelMap()).item if item.label]
-    except CaffeError as error:
-        raise ReproError(str(error)) from None
     shown = {item.label: item.display_name or item.name for item in reversed(items)}
     if not shown or sorted(shown) != list(range(1, len(shown) + 1)):
         raise ReproError(f"{path}: the labels must run 1, 2, ... without a gap; found {sorted(shown)}")

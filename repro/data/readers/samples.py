@@ -1,6 +1,6 @@
 """From a label file's boxes to a Sample: what every reader does alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -30,9 +30,11 @@ def clip_boxes(
     """The boxes cut to the image, and which of them have an area. `place` tells where a box was written."""
     clipped = boxes.clip(0, np.array(size * 2, np.float32))
     usable = (clipped[:, 2:] > clipped[:, :2]).all(1)
-    for index in np.flatnonzero(~usable).tolist():
-        fault = "outside their image" if (boxes[index, 2:] > boxes[index, :2]).all() else "empty or inverted"
-        notices.add(f"boxes left out, {fault}", place(index))
+    if not usable.all():
+        proper = (boxes[:, 2:] > boxes[:, :2]).all(1)
+        for fault, dropped in (("empty or inverted", ~proper), ("outside their image", proper & ~usable)):
+            if dropped.any():
+                notices.add(f"boxes left out, {fault}", place(int(dropped.argmax())), int(dropped.sum()))
     return clipped, usable
 
 
@@ -56,7 +58,7 @@ def image_sample(
     image: Path,
     boxes: np.ndarray,
     labels: ArrayLike,
-    places: Sequence[object],
+    place: Callable[[int], object],
     notices: Notices,
     *,
     difficult: ArrayLike | None = None,
@@ -68,7 +70,7 @@ def image_sample(
     classes = np.array(labels, np.int64)
     hard = np.zeros(len(boxes), bool) if difficult is None else np.array(difficult, bool)
     used = np.flatnonzero(classes)
-    clipped, usable = clip_boxes(boxes[used], size, lambda index: places[used[index]], notices)
+    clipped, usable = clip_boxes(boxes[used], size, lambda index: place(used[index]), notices)
     return Sample(
         id=image.stem,
         read=partial(read_image, image),

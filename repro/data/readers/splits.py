@@ -23,8 +23,16 @@ def choose_splits(found: Mapping[str, Item], where: object, notices: Notices) ->
     for name in found:
         within_train = train == "trainval" and name in ("train", "val")
         if name not in (train, test) and not within_train:
-            notices.add(f"split {name!r} not used, since {train!r} trains and {test!r} tests", where)
+            notices.add(
+                f"splits left out, as {test if name in TEST_NAMES else train!r} is used", f"{name!r} in {where}"
+            )
     return found.get(train), found.get(test)
+
+
+def split_named(name: str) -> str:
+    """The split that a name such as instances_val2017 or VisDrone2019-DET-train speaks of, if any."""
+    words = re.findall("[a-z]+", name.lower())
+    return next((word for word in reversed(words) if word in TRAIN_NAMES + TEST_NAMES), "")
 
 
 def split_folders(folder: Path) -> dict[str, Path]:

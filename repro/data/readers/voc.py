@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from repro.data.dataset import Dataset, Sample
-from repro.data.files import by_stem, child, files_in, number, subfolders
+from repro.data.files import by_stem, child, files_in, flag, number, subfolders
 from repro.data.images import IMAGE_SUFFIXES
 from repro.data.notices import Notices
 from repro.data.readers.classes import ClassMap, find_class_list, find_label_map
@@ -16,7 +16,6 @@ from repro.data.readers.splits import choose_splits, split_folders, split_lists,
 from repro.errors import ReproError
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
 class Annotation(NamedTuple):
@@ -62,7 +61,7 @@ def _annotations(
     images: dict[str, Path], labels: dict[str, Path], lists: dict[str, Path], folder: Path, notices: Notices
 ) -> list[list[Annotation]]:
     parts = split_stems(lists, images, labels, folder, notices)
-    return [[_parse(labels[stem], images[stem], notices) for stem in stems] for stems in parts]
+    return [notices.build_each(lambda stem: _parse(labels[stem], images[stem], notices), stems) for stems in parts]
 
 
 def _parse(path: Path, image: Path, notices: Notices) -> Annotation:
@@ -77,12 +76,11 @@ def _parse(path: Path, image: Path, notices: Notices) -> Annotation:
     boxes, names, difficult, places = [], [], [], []
     for index, item in enumerate(root.iterfind("{*}object"), 1):
         where = f"{path}, object {index}"
-        name, flag = (item.findtext(f"{{*}}{tag}", "").strip() for tag in ("name", "difficult"))
-        box = item.find("{*}bndbox")
+        name, box = item.findtext("{*}name", "").strip(), item.find("{*}bndbox")
         if not name or box is None:
             raise ReproError(f"{where}: needs a <name> and a <bndbox>")
         boxes.append([number(box.findtext(f"{{*}}{tag}", ""), f"{where}, <{tag}>") for tag in CORNERS])
-        difficult.append(FLAGS[flag.lower()] if flag.lower() in FLAGS else bool(number(flag, f"{where}, <difficult>")))
+        difficult.append(flag(item.findtext("{*}difficult"), f"{where}, <difficult>"))
         names.append(name)
         places.append(where)
     width, height = (
@@ -98,4 +96,4 @@ def _sample(annotation: Annotation, classes: ClassMap, notices: Notices) -> Samp
     for name, label, where in zip(names, labels, places, strict=True):
         if not label:
             notices.add(f"boxes left out, of the unlisted class {name!r}", where)
-    return image_sample(image, boxes, labels, places, notices, difficult=difficult)
+    return image_sample(image, boxes, labels, places.__getitem__, notices, difficult=difficult)

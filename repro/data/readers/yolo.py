@@ -10,7 +10,7 @@ from repro.data.dataset import Dataset, Sample
 from repro.data.files import by_stem, child, files_in, number, numbered_lines, read_text
 from repro.data.images import IMAGE_SUFFIXES, image_size
 from repro.data.notices import Notices
-from repro.data.readers.classes import find_class_list
+from repro.data.readers.classes import MAX_CLASSES, find_class_list
 from repro.data.readers.samples import as_boxes, image_sample
 from repro.data.readers.splits import (
     TEST_NAMES,
@@ -23,7 +23,6 @@ from repro.data.readers.splits import (
 )
 from repro.errors import ReproError
 
-MAX_CLASSES = 10_000
 NOT_LABELS = ("classes", *TRAIN_NAMES, *TEST_NAMES)
 
 
@@ -50,8 +49,9 @@ def read(folder: Path, notices: Notices) -> Dataset | None:
     for stem in (stem for stem in labels if stem not in listed):
         notices.add("images left out, in no split", images[stem])
     names = _names(settings_file, settings) or find_class_list(folder, *sorted(label_folders))
+    most = len(names) if names else MAX_CLASSES
     train, test = (
-        [_sample(images[stem], labels.get(stem), len(names or ()) or MAX_CLASSES, notices) for stem in stems or ()]
+        notices.build_each(lambda stem: _sample(images[stem], labels.get(stem), most, notices), stems)
         for stems in choose_splits(labelled, folder, notices)
     )
     names = names or [str(index) for index in range(max((s.labels.max(initial=0) for s in train + test), default=0))]
@@ -106,7 +106,7 @@ def _declared_splits(
             parts = [part for part in str(entry).replace("\\", "/").split("/") if part not in ("", ".", "..")]
             found = child(folder, *("/".join(parts[start:]) for start in range(len(parts)))) if parts else folder
             if found is None and name == "test":
-                notices.add("split 'test' not used, since its folder is missing", path)
+                notices.add("splits left out, whose folder is missing", f"'test' in {path}")
             elif found is None:
                 raise ReproError(f"{path}: {name} names {entry!r}, which is not inside {folder}")
             else:
@@ -145,4 +145,4 @@ def _sample(image: Path, path: Path | None, classes: int, notices: Notices) -> S
         labels.append(int(label) + 1)
         places.append(where)
     pixels = as_boxes(np.reshape(boxes, (-1, 4)) * (image_size(image) * 2))
-    return image_sample(image, pixels, labels, places, notices)
+    return image_sample(image, pixels, labels, places.__getitem__, notices)

@@ -1,0 +1,108 @@
+"""COCO: one JSON file for each split, with its images, categories and annotations."""
+
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from repro.data.dataset import Dataset, Sample
+from repro.data.files import child, files_in, flag, number, read_json
+from repro.data.notices import Notices
+from repro.data.readers.classes import ClassMap
+from repro.data.readers.samples import corners, image_sample, measure
+from repro.data.readers.splits import choose_splits, split_folders, split_named
+from repro.errors import ReproError
+
+OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+Rows = list[tuple[str, dict[str, Any]]]  # each after its place in the file
+
+
+def read(folder: Path, notices: Notices) -> Dataset | None:
+    splits: dict[str, tuple[Path, dict[str, Any]]] = {}
+    for path, content in _documents(folder):
+        within = path.parent.name if path.parent != folder else ""
+        name = split_named(path.stem) or split_named(within) or "train"
+        if splits.setdefault(name, (path, content))[0] != path:
+            raise ReproError(f"{path}: {splits[name][0].name} is for {name!r} too; name each file after its split")
+    if not splits:
+        return None
+    chosen = choose_splits(splits, folder, notices)
+    # Each file numbers its categories as it likes, so the splits are joined by name.
+    classes = ClassMap.of(name for split in chosen if split for name in _categories(*split).values())
+    train, test = (_samples(*split, folder, classes, notices) if split else [] for split in chosen)
+    return Dataset(folder.name, classes.names, train, test, "plain", layout="COCO")
+
+
+def _documents(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for place in filter(None, [folder, child(folder, "annotations"), *split_folders(folder).values()]):
+        for path in files_in(place, (".json",)):
+            content = None if path.name.startswith(OTHER_TASKS) else read_json(path)
+            if isinstance(content, dict) and "images" in content and content.get("annotations"):
+                yield path, content
+
+
+def _rows(path: Path, content: dict[str, Any], section: str, *fields: str) -> Rows:
+    if not isinstance(content.get(section), list):
+        raise ReproError(f"{path}: needs a list called {section}")
+    rows = [(f"{path}, {section}[{index}]", row) for index, row in enumerate(content[section])]
+    for where, row in rows:
+        if missing := [field for field in fields if not isinstance(row, dict) or row.get(field) is None]:
+            raise ReproError(f"{where}: has no {missing[0]}")
+    return rows
+
+
+def _key(identifier: Any) -> str:
+    """1, 1.0 and "1" are one id."""
+    return str(identifier).strip().removesuffix(".0")
+
+
+def _by_id(rows: Rows) -> dict[str, tuple[str, dict[str, Any]]]:
+    found: dict[str, tuple[str, dict[str, Any]]] = {}
+    for where, row in rows:
+        if found.setdefault(_key(row["id"]), (where, row))[0] != where:
+            raise ReproError(f"{where}: the id {row['id']!r} is used twice")
+    return found
+
+
+def _categories(path: Path, content: dict[str, Any]) -> dict[str, str]:
+    rows = _by_id(_rows(path, content, "categories", "id", "name"))
+    return {key: str(rows[key][1]["name"]).strip() for key in sorted(rows, key=lambda key: (len(key), key))}
+
+
+def _samples(path: Path, content: dict[str, Any], folder: Path, classes: ClassMap, notices: Notices) -> list[Sample]:
+    labels = {key: classes.label(name) for key, name in _categories(path, content).items()}
+    images = _by_id(_rows(path, content, "images", "id", "file_name"))
+    annotations: dict[str, Rows] = {key: [] for key in images}
+    for where, row in _rows(path, content, "annotations", "image_id", "category_id", "bbox"):
+        for field, known in (("image_id", images), ("category_id", labels)):
+            if _key(row[field]) not in known:
+                raise ReproError(f"{where}: unknown {field} {row[field]!r}")
+        if not isinstance(row["bbox"], list) or len(row["bbox"]) != 4:
+            raise ReproError(f"{where}: bbox must be [x, y, width, height]")
+        annotations[_key(row["image_id"])].append((where, row))
+    # instances_train2017.json goes with train2017/ or images/train2017/.
+    endings = dict.fromkeys([path.stem, path.stem.rpartition("_")[2], split_named(path.stem)])
+    names = [name for end in endings if end for name in (f"{end}/images", end, f"images/{end}")]
+    places = [child(folder, name) for name in names] + [child(path.parent, "images"), path.parent]
+    folders = list(dict.fromkeys(filter(None, [*places, child(folder, "images"), folder])))
+    return notices.build_each(lambda key: _sample(*images[key], annotations[key], folders, labels, notices), images)
+
+
+def _sample(
+    where: str, entry: dict[str, Any], rows: Rows, folders: list[Path], labels: dict[str, int], notices: Notices
+) -> Sample:
+    # Exports keep the paths of the machine that wrote them, so the longest ending that exists here counts.
+    named = PureWindowsPath(str(entry["file_name"]).strip())
+    parts = [part for part in named.parts if part not in (named.anchor, "..")]
+    candidates = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in folders)
+    image = next((path for path in candidates if path.is_file()), None)
+    image = image or next(filter(None, (child(folder, named.name) for folder in folders if named.name)), None)
+    if image is None:
+        raise ReproError(f"{where}: the image {entry['file_name']!r} is not in {folders[0]}")
+    stated = number(entry.get("width") or 0, where), number(entry.get("height") or 0, where)
+    boxes = corners([[number(value, place) for value in row["bbox"]] for place, row in rows])
+    boxes = measure(image, stated, boxes, where, notices)
+    crowd = np.array([flag(row.get("iscrowd"), place) for place, row in rows], bool)
+    classes = np.array([labels[_key(row["category_id"])] for _, row in rows], np.int64)
+    return image_sample(image, boxes, classes * ~crowd, lambda index: rows[index][0], notices, ignore=boxes[crowd])
