@@ -24,8 +24,8 @@ class Solver:
     """`step` makes one update of `net`.
 
     `feed` maps a batch's number to the net's inputs; it starts as the net's own data layers, and may be replaced.
-    `tuned` trades Caffe's exact rounding for speed. Its `precision`, that of the activations, is "bfloat16" where the
-    device has it natively and "float32" elsewhere, unless one is given; weights and losses are always float32.
+    `tuned` trades Caffe's exact rounding for speed. Its `precision`, that of the activations, is the faster of
+    "bfloat16" and "float32" on the device, unless one is given; weights and losses are always float32.
     """
 
     def __init__(
@@ -188,9 +188,9 @@ class Solver:
         self._require(precision in (None, *allowed), f"precision must be {' or '.join(allowed)}, not {precision!r}")
         if precision or not self.tuned:
             return precision or "float32"
-        from converters.fast.training import has_native_bfloat16
+        from converters.fast.training import fastest_precision
 
-        return "bfloat16" if has_native_bfloat16(self.net.device) else "float32"
+        return fastest_precision(self.net.device)
 
     def _train_net(self, weights: PathLike | None, input_shapes: Mapping[str, Sequence[int]] | None) -> Net:
         param, state = self.param, self.param.train_state

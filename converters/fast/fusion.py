@@ -1,6 +1,7 @@
 """Rewrites that join neighbouring layers into one step. Each step also runs as it stands, in plain PyTorch."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -43,22 +44,26 @@ class Convolution:
         weight, bias = self.weights()
         x = x.to(self.dtype, memory_format=torch.channels_last)
         y = self.convolve(x, weight.to(self.dtype), None if bias is None else bias.to(self.dtype))
-        # The two commute, and this way round the ReLU has a quarter of the values.
-        y = nn.functional.max_pool2d(y, 2, ceil_mode=True) if self.pool else y
-        return self.split(y.relu() if self.relu and self.pool else y.relu_() if self.relu else y)
+        return self.split(_finish(y, self.relu, self.pool))
 
 
 @dataclass(eq=False)
 class ScaledNorm:
-    """BatchNorm, Scale and a ReLU."""
+    """BatchNorm and Scale; then a ReLU, then a 2x2 max pooling."""
 
     norm: BatchNorm
     scale: Scale
     relu: bool = False
+    pool: bool = False
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = self.norm(x, self.scale.weight, self.scale.bias)
-        return y.relu_() if self.relu else y
+        return _finish(self.norm(x, self.scale.weight, self.scale.bias), self.relu, self.pool)
+
+
+def _finish(y: Tensor, relu: bool, pool: bool) -> Tensor:
+    if pool:  # the two commute, and this way round the ReLU has a quarter of the values
+        y = nn.functional.max_pool2d(y, 2, ceil_mode=True)
+    return y.relu_() if relu else y
 
 
 def is_channel_scale(operation: object) -> bool:
@@ -71,12 +76,17 @@ def is_halving_pool(operation: object) -> bool:
     )
 
 
-def absorb_relu(plan: Plan, step: Step) -> bool:
+def _absorb(plan: Plan, step: Step, fits: Callable[[object], bool]) -> bool:
     reader = plan.sole_reader(step)
-    if reader is None or type(reader.operation) is not nn.ReLU:
+    if reader is None or not fits(reader.operation):
         return False
     plan.absorb(step, reader)
     return True
+
+
+def absorb_finish(plan: Plan, step: Step) -> tuple[bool, bool]:
+    """Take over a ReLU and then a 2x2 max pooling, and say which of them followed."""
+    return _absorb(plan, step, lambda operation: type(operation) is nn.ReLU), _absorb(plan, step, is_halving_pool)
 
 
 def fuse_norms(plan: Plan) -> None:
@@ -85,7 +95,7 @@ def fuse_norms(plan: Plan) -> None:
         if reader and is_channel_scale(reader.operation):
             assert isinstance(step.operation, BatchNorm) and isinstance(reader.operation, Scale)
             plan.absorb(step, reader)
-            step.operation = ScaledNorm(step.operation, reader.operation, absorb_relu(plan, step))
+            step.operation = ScaledNorm(step.operation, reader.operation, *absorb_finish(plan, step))
 
 
 def fuse_convolutions(plan: Plan, dtype: torch.dtype) -> None:
@@ -94,10 +104,7 @@ def fuse_convolutions(plan: Plan, dtype: torch.dtype) -> None:
     for step in [*plan.of_type(nn.Conv2d), *plan.of_type(nn.ConvTranspose2d)]:
         module = step.operation
         assert isinstance(module, nn.Conv2d | nn.ConvTranspose2d)
-        fused = step.operation = Convolution([module], absorb_relu(plan, step), dtype=dtype)
-        if (reader := plan.sole_reader(step)) and is_halving_pool(reader.operation):
-            plan.absorb(step, reader)
-            fused.pool = True
+        fused = step.operation = Convolution([module], *absorb_finish(plan, step), dtype=dtype)
         # Only narrow ones, such as a detector's heads, gain: alone they leave most of a vector empty.
         if not (module.transposed or fused.pool or fused.relu) and module.groups == 1 and module.out_channels <= 128:
             reader = plan.sole_reader(step)

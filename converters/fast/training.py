@@ -20,10 +20,10 @@ _ANY_PRECISION = {
 }
 
 
-def has_native_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+def fastest_precision(device: torch.device) -> str:
+    """On a CPU, Winograd in float32 beats even native bfloat16, which is too coarse for Winograd."""
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if native else "float32"
 
 
 @dataclass(eq=False)
@@ -44,6 +44,14 @@ class Gate:
         return self.scale(x, factor.to(x.dtype))
 
 
+def _mix_precisions(plan: Plan) -> None:
+    for step in plan.steps:
+        if type(step.operation) is arithmetic.Scale and len(step.reads) == 2:
+            step.operation = Gate(step.operation)
+        elif type(step.operation) not in _ANY_PRECISION:
+            step.operation = InFloat32(step.operation)
+
+
 class TrainingPass(nn.Module):
     """Called like the net, whose weights it shares."""
 
@@ -56,11 +64,12 @@ class TrainingPass(nn.Module):
         plan = Plan(net)
         fuse_norms(plan)
         fuse_convolutions(plan, dtype)
-        for step in plan.steps:
-            if type(step.operation) is arithmetic.Scale and len(step.reads) == 2:
-                step.operation = Gate(step.operation)
-            elif type(step.operation) not in _ANY_PRECISION:
-                step.operation = InFloat32(step.operation)
+        if dtype != torch.float32:
+            _mix_precisions(plan)
+        elif net.device.type == "cpu":
+            from converters.fast.native_training import use_native_kernels
+
+            use_native_kernels(plan)
         self.schedule = plan.schedule()
 
     def forward(self, /, **inputs: Tensor | np.ndarray) -> dict[str, Tensor]:

@@ -1,0 +1,256 @@
+"""Convolution with its bias, ReLU and pooling. A block of tiles goes through every stage while it is in the cache."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from converters.fast.native import machine, memory
+from converters.fast.native.kernel import Kernel
+from converters.fast.native.language import Code, Pointer, Value, Variable
+from converters.fast.native.packing import Filters
+from converters.fast.native.pooling import first_largest
+from converters.fast.native.schemes import Scheme
+from converters.fast.native.tiles import (
+    INPUT,
+    OUTPUT,
+    TILE_FIELDS,
+    Images,
+    add_outer_product,
+    clear,
+    corner,
+    new_inputs,
+    panel_width,
+    portion,
+    scatter_points,
+    tile_stride,
+    tile_table,
+    whole_vectors,
+)
+from converters.fast.native.transforms import transform
+
+
+def _group_size() -> int:
+    """Tiles in one product: with two vectors each, their sums fill three quarters of the registers."""
+    return machine.vector_unit().registers * 3 // 8
+
+
+def _multiply(
+    code: Code,
+    width: int,
+    stride: int,
+    points: Pointer,
+    vector_stride: Value,
+    filters: Pointer,
+    sums: Pointer,
+    tiles: Value,
+    inputs: Value,
+) -> None:
+    """At one point: (tiles, inputs) times (inputs, a panel of outputs)."""
+    lanes, group, panel = code.lanes, _group_size(), width * code.lanes
+    # The next point's filters may be as far away as main memory, so fetching them is spread over all of this work.
+    pace = code.integer(panel).ceil_divide(tiles.ceil_divide(group))
+    for first in code.loop(tiles, group):
+        rows = points + first * stride
+        ahead = filters + inputs * (first // group * pace + panel)
+        thirds = (tiles - first).at_most(group).ceil_divide(group // 3)
+        for third in (1, 2, 3):
+            with code.when(thirds.equals(third)):
+                block = [[Variable(code.full(0)) for _ in range(width)] for _ in range(third * group // 3)]
+                for channel in code.loop(inputs):
+                    (ahead + channel * pace).prefetch()
+                    column = rows + channel // lanes * (vector_stride - lanes) + channel
+                    add_outer_product(
+                        block,
+                        [column + row * stride for row in range(len(block))],
+                        [filters + channel * panel + vector * lanes for vector in range(width)],
+                    )
+                for row, vector in product(range(len(block)), range(width)):
+                    (sums + first * width * stride + (row * width + vector) * stride).store(block[row][vector].get())
+
+
+@Kernel
+def _convolve(
+    code: Code,
+    scheme: Scheme,
+    width: int,
+    ragged_inputs: bool,
+    ragged_outputs: bool,
+    pool: bool,
+    record: bool,
+    *,
+    x: Pointer,
+    y: Pointer,
+    choices: Pointer,
+    filters: Pointer,
+    bias: Pointer,
+    has_bias: Value,
+    relu: Value,
+    table: Pointer,
+    tiles: Value,
+    block: Value,
+    shares: Value,
+    lookahead: Value,
+    dilation: Value,
+    height: Value,
+    breadth: Value,
+    inputs: Value,
+    out_height: Value,
+    out_breadth: Value,
+    outputs: Value,
+) -> None:
+    """A task is one block of tiles and one of `shares` parts of the outputs."""
+    lanes, panel, side = code.lanes, width * code.lanes, len(scheme.inputs)
+    padded, panels = inputs.ceil_divide(lanes) * lanes, outputs.ceil_divide(panel)
+    # The points are (vectors of inputs, tiles, points, lanes), and the sums (tiles, vectors of a panel, points, lanes).
+    stride = tile_stride(scheme, lanes)
+    vector_stride = (block | 1) * stride
+    zeros = code.scratch
+    discarded = zeros + padded.at_least(panels * panel)
+    points = discarded + panels * panel
+    sums = points + padded // lanes * vector_stride
+    clear(code, zeros, padded.at_least(panels * panel))
+    bias = bias.where(has_bias > 0, zeros)
+    floor = (relu > 0).choose(code.full(0), -math.inf)
+
+    first_tile, share = code.task // shares * block, code.task % shares
+    count = (tiles - first_tile).at_most(block)
+    table += first_tile * TILE_FIELDS
+    source = Images(x, height, breadth, inputs)
+    for tile in code.loop(count):
+        window = source.window(*corner(table + tile * TILE_FIELDS, INPUT), len(scheme.inputs[0]), dilation, zeros)
+        scatter_points(code, scheme.inputs, window, inputs, ragged_inputs, points + tile * stride, vector_stride)
+
+    halving = 2 if pool else 1
+    results = Images(y, out_height.ceil_divide(halving), out_breadth.ceil_divide(halving), outputs)
+    side_of_result = scheme.tile // halving
+
+    def prefetch(tile: Value, index: Value) -> None:
+        """While the products keep the arithmetic busy, fetch where this tile's results go, and a later tile."""
+        image, top, left = corner(table + tile * TILE_FIELDS, OUTPUT)
+        place = (image, top // halving, left // halving)
+        results.prefetch(place, range(side_of_result), dilation, index * panel, (index + 1) * panel)
+        later = corner(table + (tile + lookahead).at_most(tiles - first_tile - 1) * TILE_FIELDS, INPUT)
+        first, stop = (part * (padded // lanes) // panels * lanes for part in (index, index + 1))
+        source.prefetch(later, new_inputs(scheme), dilation, first, stop)
+
+    def finish(tile: Value, first_output: Value) -> None:
+        image, top, left = corner(table + tile * TILE_FIELDS, OUTPUT)
+        place = (image, top // halving, left // halving, side_of_result, dilation, discarded)
+        window, choice_window = results.window(*place), results._replace(start=choices).window(*place)
+        for offset in code.loop(panel, lanes):
+            channel, first = first_output + offset, sums + (tile * width + offset // lanes) * stride
+            mask = code.first_lanes(outputs - channel, ragged_outputs)
+            shift = (bias + channel).load(mask)
+            held: dict[tuple[int, int], Value] = {}
+
+            def write(i: int, j: int, value: Value) -> None:
+                if pool:
+                    held[i, j] = ((top + i < out_height) & (left + j < out_breadth)).choose(value, -math.inf)
+                    if not i % 2 == j % 2 == 1:
+                        return
+                    value, choice = first_largest(code, [held[at] for at in product((i - 1, i), (j - 1, j))])
+                    i, j = i // 2, j // 2
+                    if record:
+                        (choice_window[i][j] + channel).store(choice, mask)
+                (window[i][j] + channel).store((value + shift).at_least(floor), mask)
+
+            transform(scheme.outputs, lambda i, j: (first + (i * side + j) * lanes).load(), write)
+
+    for index in portion(code, share, shares, panels):
+        for point in code.loop(scheme.points):
+            with code.when(lookahead > 0):
+                for tile in portion(code, point, scheme.points, count):
+                    prefetch(tile, index)
+            matrix = filters + (index * scheme.points + point) * (inputs | 1) * panel
+            _multiply(
+                code, width, stride, points + point * lanes, vector_stride, matrix, sums + point * lanes, count, inputs
+            )
+        for tile in code.loop(count):
+            finish(tile, index * panel)
+
+
+import os
+
+TUNE = dict(cache=200_000, big=96, small=24, pf=1)
+
+
+@lru_cache(maxsize=1024)
+def _division(
+    tiles: int, points: int, inputs: int, outputs: int, panels: int, group: int, threads: int
+) -> tuple[int, int]:
+    """Tiles in a block, and into how many shares the outputs are cut."""
+    # Every block reads all the filters. While they fit the cache that is cheap, and small blocks stay there too.
+    if points * inputs * outputs <= TUNE["cache"]:
+        wanted = max(TUNE["small"], 16384 // (points * max(inputs, 32)))
+    else:
+        wanted = TUNE["big"] * (1 if points > 4 else 2)
+
+    def time(division: tuple[int, int]) -> float:
+        """In units of one tile's product with one panel. Loading a panel costs about 8; transforming a tile, 1/2."""
+        block, shares = division
+        tasks = -(-tiles // block) * shares
+        return -(-tasks // threads) * (-(-panels // shares) * (min(block, tiles) + 8) + block / 2)
+
+    blocks = range(group, (wanted * 5 // 4) + 1, group)
+    return min(product(blocks, range(1, min(panels, threads) + 1)), key=time)
+
+
+def convolve(
+    x: Tensor,
+    filters: Filters,
+    bias: Tensor | None,
+    size: Sequence[int],
+    pad: int = 0,
+    dilation: int = 1,
+    relu: bool = False,
+    pool: bool = False,
+    record: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The result and, with `record`, the pooling's choices. `size` is the height and width before pooling.
+
+    Pooling needs tiles of an even size and no dilation.
+    """
+    batch, inputs, height, breadth = x.shape
+    if inputs != filters.inputs:
+        raise ValueError(f"expected {filters.inputs} channels, and the bottom has {inputs}")
+    scheme, outputs, lanes = filters.scheme, filters.outputs, machine.vector_unit().lanes
+    y = memory.image(batch, outputs, size[0], size[1], pool)
+    choices = torch.empty_like(y) if record else y
+    table = tile_table(scheme, batch, *size, pad, dilation)
+    tiles, width = table.shape[0], panel_width(outputs, lanes)
+    panels = whole_vectors(outputs, lanes) // width
+    block, shares = _division(tiles, scheme.points, inputs, outputs, panels, _group_size(), torch.get_num_threads())
+    _convolve(
+        scheme,
+        width,
+        inputs % lanes > 0,
+        outputs % lanes > 0,
+        pool,
+        record,
+        tasks=-(-tiles // block) * shares,
+        scratch=2 * (inputs + outputs + 2 * lanes) + (scheme.points | 1) * (block | 1) * (inputs + 3 * lanes),
+        x=memory.channels_last(x),
+        y=y,
+        choices=choices,
+        filters=filters.values,
+        bias=bias,
+        has_bias=bias is not None,
+        relu=relu,
+        table=table,
+        tiles=tiles,
+        block=block,
+        shares=shares,
+        lookahead=block * torch.get_num_threads() * TUNE["pf"],
+        dilation=dilation,
+        height=height,
+        breadth=breadth,
+        inputs=inputs,
+        out_height=size[0],
+        out_breadth=size[1],
+        outputs=outputs,
+    )
+    return y, choices

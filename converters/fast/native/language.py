@@ -1,0 +1,257 @@
+"""The small language that kernels are written in. Running a kernel's Python function once emits its LLVM code.
+
+A Python loop therefore unrolls, and `Code.loop` makes a loop that runs in the kernel.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+FLOAT, INT, INT32, ADDRESS = ir.FloatType(), ir.IntType(64), ir.IntType(32), ir.PointerType()
+Operand: TypeAlias = "Value | float"
+
+
+@dataclass(eq=False)
+class Value:
+    """A 64-bit integer, a float or a truth value, or a vector of floats or truth values."""
+
+    code: "Code"
+    ir: Any
+
+    def _like(self, other: Operand) -> Any:
+        if isinstance(other, Value):
+            return other.ir
+        return ir.Constant(self.ir.type, float(other) if self._is_float else other)
+
+    @property
+    def _is_float(self) -> bool:
+        return bool(getattr(self.ir.type, "element", self.ir.type) == FLOAT)
+
+    def _arithmetic(self, name: str, other: Operand) -> "Value":
+        operation = getattr(self.code.builder, f"f{name}" if self._is_float else name)
+        return Value(self.code, operation(self.ir, self._like(other)))
+
+    def _compare(self, sign: str, other: Operand) -> "Value":
+        compare = self.code.builder.fcmp_ordered if self._is_float else self.code.builder.icmp_signed
+        return Value(self.code, compare(sign, self.ir, self._like(other)))
+
+    def __add__(self, other: Operand) -> "Value":
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: Operand) -> "Value":
+        return self._arithmetic("sub", other)
+
+    def __mul__(self, other: Operand) -> "Value":
+        return self._arithmetic("mul", other)
+
+    def __truediv__(self, other: Operand) -> "Value":
+        return self._arithmetic("div", other)
+
+    def __floordiv__(self, other: Operand) -> "Value":
+        """For integers that are not negative, as is `%`."""
+        return self._arithmetic("udiv", other)
+
+    def __mod__(self, other: Operand) -> "Value":
+        return self._arithmetic("urem", other)
+
+    def __and__(self, other: Operand) -> "Value":
+        return self._arithmetic("and_", other)
+
+    def __or__(self, other: Operand) -> "Value":
+        return self._arithmetic("or_", other)
+
+    def __lt__(self, other: Operand) -> "Value":
+        return self._compare("<", other)
+
+    def __gt__(self, other: Operand) -> "Value":
+        return self._compare(">", other)
+
+    def equals(self, other: Operand) -> "Value":
+        return self._compare("==", other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a kernel's value is not known while it compiles; use Code.when or Value.choose")
+
+    def choose(self, when_true: "Value", when_false: Operand) -> "Value":
+        return Value(self.code, self.code.builder.select(self.ir, when_true.ir, when_true._like(when_false)))
+
+    def at_most(self, limit: Operand) -> "Value":
+        """Like `at_least`, it lets a NaN through."""
+        return (self > limit).choose(Value(self.code, self._like(limit)), self)
+
+    def at_least(self, limit: Operand) -> "Value":
+        return (self < limit).choose(Value(self.code, self._like(limit)), self)
+
+    def ceil_divide(self, divisor: Operand) -> "Value":
+        return (self + divisor - 1) // divisor
+
+    def multiply_add(self, factor: Operand, addend: "Value") -> "Value":
+        """self * factor + addend, in one instruction where the machine has it."""
+        return self.code.intrinsic("fmuladd", self, Value(self.code, self._like(factor)), addend)
+
+    def spread(self) -> "Value":
+        """A vector with this value in every lane."""
+        builder, lanes = self.code.builder, self.code.lanes
+        first = builder.insert_element(ir.VectorType(self.ir.type, lanes)(ir.Undefined), self.ir, INT32(0))
+        return Value(self.code, builder.shuffle_vector(first, first, ir.VectorType(INT32, lanes)(None)))
+
+    def sum(self) -> "Value":
+        """The sum of the lanes, in every lane."""
+        total, lanes = self, self.code.lanes
+        for bit in range(lanes.bit_length() - 1):
+            total += total.shuffle(total, [lane ^ (1 << bit) for lane in range(lanes)])
+        return total
+
+    def any(self) -> "Value":
+        bits = self.code.builder.bitcast(self.ir, ir.IntType(self.code.lanes))
+        return Value(self.code, self.code.builder.icmp_unsigned("!=", bits, bits.type(0)))
+
+    def shuffle(self, other: "Value", lanes: Sequence[int]) -> "Value":
+        order = ir.VectorType(INT32, len(lanes))(list(lanes))
+        return Value(self.code, self.code.builder.shuffle_vector(self.ir, other.ir, order))
+
+
+class Real(Value):
+    """Marks an argument of a kernel as a float."""
+
+
+@dataclass(eq=False)
+class Pointer:
+    """An address of 4-byte values; `+` counts in values. A `mask` of None means every lane."""
+
+    code: "Code"
+    ir: Any
+
+    def __add__(self, offset: Operand) -> "Pointer":
+        index = self.code.integer(offset).ir
+        return Pointer(self.code, self.code.builder.gep(self.ir, [index], source_etype=FLOAT))
+
+    def where(self, condition: Value, otherwise: "Pointer") -> "Pointer":
+        return Pointer(self.code, self.code.builder.select(condition.ir, self.ir, otherwise.ir))
+
+    def scalar(self) -> Value:
+        return Value(self.code, self.code.builder.load(self.ir, typ=FLOAT, align=4))
+
+    def integer(self) -> Value:
+        return Value(self.code, self.code.builder.sext(self.code.builder.load(self.ir, typ=INT32, align=4), INT))
+
+    def load(self, mask: Value | None = None) -> Value:
+        """A vector. Lanes outside the mask are 0, and their memory is not touched."""
+        code = self.code
+        if mask is None:
+            return Value(code, code.builder.load(self.ir, typ=code.vector, align=4))
+        arguments = [self.ir, INT32(4), mask.ir, code.vector(None)]
+        return Value(code, code.call(f"llvm.masked.load.v{code.lanes}f32.p0", code.vector, arguments))
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        code = self.code
+        if mask is None:
+            narrowed = code.builder.trunc(value.ir, INT32) if value.ir.type == INT else value.ir
+            code.builder.store(narrowed, self.ir, align=4)
+        else:
+            code.call(f"llvm.masked.store.v{code.lanes}f32.p0", ir.VoidType(), [value.ir, self.ir, INT32(4), mask.ir])
+
+    def prefetch(self) -> None:
+        """Ask for the line in the second-level cache. Any address is safe."""
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), [self.ir, INT32(0), INT32(2), INT32(1)])
+
+
+class Variable:
+    """A value that a kernel's loops and branches may change."""
+
+    def __init__(self, initial: Value) -> None:
+        self.code = initial.code
+        with self.code.builder.goto_entry_block():
+            self.slot = self.code.builder.alloca(initial.ir.type)
+        self.set(initial)
+
+    def get(self) -> Value:
+        return Value(self.code, self.code.builder.load(self.slot))
+
+    def set(self, value: Value) -> None:
+        self.code.builder.store(value.ir, self.slot)
+
+
+class Code:
+    """The function being written."""
+
+    scratch: Pointer  # this thread's own memory
+    task: Value  # the number of the task at hand
+
+    def __init__(self, function: ir.Function, lanes: int) -> None:
+        self.lanes, self.vector = lanes, ir.VectorType(FLOAT, lanes)
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self._continue_at(function.append_basic_block())  # the entry block is kept for variables
+
+    def _continue_at(self, block: ir.Block) -> None:
+        self.builder.branch(block)
+        self.builder.position_at_end(block)
+
+    def integer(self, value: Operand) -> Value:
+        return value if isinstance(value, Value) else Value(self, INT(value))
+
+    def full(self, value: float) -> Value:
+        return Value(self, self.vector(float(value)))
+
+    def first_lanes(self, count: Value, ragged: bool = True) -> Value | None:
+        """The mask of a vector with `count` values left. Unless they are `ragged`, all vectors are whole."""
+        if not ragged:
+            return None
+        lanes = Value(self, ir.VectorType(INT32, self.lanes)(list(range(self.lanes))))
+        return lanes < Value(self, self.builder.trunc(count.ir, INT32)).spread()
+
+    def call(self, name: str, result: ir.Type, arguments: Sequence[Any]) -> Any:
+        module = self.builder.module
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(module.globals.get(name) or ir.Function(module, kind, name), arguments)
+
+    def intrinsic(self, name: str, *vectors: Value) -> Value:
+        return Value(self, self.call(f"llvm.{name}.v{self.lanes}f32", self.vector, [value.ir for value in vectors]))
+
+    def when(self, condition: Value) -> AbstractContextManager[None]:
+        return self.builder.if_then(condition.ir)
+
+    def loop(self, stop: Operand, step: Operand = 1, start: Operand = 0) -> Iterator[Value]:
+        """Use as `for index in code.loop(count)`; the Python body runs once and becomes the loop's body."""
+        index = Variable(self.integer(start))
+        test, body, after = (self.builder.append_basic_block() for _ in range(3))
+        self._continue_at(test)
+        current = index.get()
+        self.builder.cbranch((current < stop).ir, body, after)
+        self.builder.position_at_end(body)
+        yield current
+        index.set(current + step)
+        self.builder.branch(test)
+        self.builder.position_at_end(after)
+
+    def claim(self, counter: Pointer) -> Value:
+        """The next number from a 64-bit counter that all threads share."""
+        return Value(self, self.builder.atomic_rmw("add", counter.ir, INT(1), "monotonic"))
+
+    def claims(self, counter: Pointer, stop: Value) -> Iterator[Value]:
+        """A loop over the numbers below `stop` that this thread gets."""
+        test, body, after = (self.builder.append_basic_block() for _ in range(3))
+        self._continue_at(test)
+        number = self.claim(counter)
+        self.builder.cbranch((number < stop).ir, body, after)
+        self.builder.position_at_end(body)
+        yield number
+        self.builder.branch(test)
+        self.builder.position_at_end(after)
+
+    def vectors(self, count: Value, ragged: bool) -> Iterator[tuple[Value, Value | None]]:
+        """A loop over `count` values, a vector at a time: its offset and its mask."""
+        for offset in self.loop(count, self.lanes):
+            yield offset, self.first_lanes(count - offset, ragged)
+
+    def transpose(self, rows: Sequence[Value]) -> list[Value]:
+        """The columns of a square of vectors."""
+        half = self.lanes // 2
+        low = [lane // 2 + lane % 2 * self.lanes for lane in range(self.lanes)]
+        orders = (low, [lane + half for lane in low])
+        for _ in range(self.lanes.bit_length() - 1):
+            rows = [rows[i].shuffle(rows[i + half], order) for i in range(half) for order in orders]
+        return list(rows)

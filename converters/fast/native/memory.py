@@ -1,0 +1,60 @@
+"""Memory for kernels."""
+
+import ctypes
+import platform
+import threading
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+LINE = 16  # floats in a cache line
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from returning freed blocks to the system: faulting them in again costs a fifth of a step."""
+    if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
+        trim_threshold, most_mappings = -1, -4  # from malloc.h
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(most_mappings, 0)
+
+
+def _aligned(count: int) -> np.ndarray:
+    """For 4 MB and more NumPy asks for huge pages, which torch does not."""
+    memory = np.empty(count + LINE, np.float32)
+    start = -memory.ctypes.data // 4 % LINE
+    return memory[start : start + count]
+
+
+def floats(count: int) -> Tensor:
+    """Uninitialised, and aligned to a cache line."""
+    return torch.from_numpy(_aligned(count))
+
+
+def image(batch: int, channels: int, height: int, width: int, halved: bool = False) -> Tensor:
+    """Uninitialised and channels-last; `halved` gives the size after a 2x2 pooling."""
+    height, width = ((height + 1) // 2, (width + 1) // 2) if halved else (height, width)
+    count = batch * channels * height * width
+    if count >= 2**20:
+        return torch.from_numpy(_aligned(count).reshape(batch, height, width, channels).transpose(0, 3, 1, 2))
+    return torch.empty((batch, channels, height, width), dtype=torch.float32, memory_format=torch.channels_last)
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """`x` in the type and order that kernels read."""
+    return x.float().contiguous(memory_format=torch.channels_last)
+
+
+class Reused(threading.local):
+    """A buffer that grows as needed and so stays in the cache. Each calling thread has its own."""
+
+    buffer = torch.empty(0)
+
+    def __call__(self, count: int) -> Tensor:
+        if self.buffer.numel() < count:
+            # Rows beyond the last tile are computed and dropped; stray denormals in them would be slow.
+            self.buffer = floats(count)
+            self.buffer.numpy().fill(0)
+        return self.buffer

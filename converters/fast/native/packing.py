@@ -1,0 +1,90 @@
+"""Filters, transformed and laid out in the order in which the convolution kernel reads them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from converters.fast.native import machine, memory
+from converters.fast.native.kernel import Kernel
+from converters.fast.native.language import Code, Pointer, Value
+from converters.fast.native.schemes import Scheme
+from converters.fast.native.tiles import panel_width, whole_vectors
+from converters.fast.native.transforms import transform
+
+
+class Filters(NamedTuple):
+    """`values` is (panels of outputs, points, inputs | 1, outputs of a panel); an odd stride spares the cache's sets."""
+
+    values: Tensor
+    scheme: Scheme
+    inputs: int
+    outputs: int
+
+
+@Kernel
+def _pack(
+    code: Code,
+    scheme: Scheme,
+    outputs_first: bool,
+    *,
+    weight: Pointer,
+    packed: Pointer,
+    inputs: Value,
+    outputs: Value,
+    width: Value,
+    first_tap: Value,
+    tap_step: Value,
+) -> None:
+    """A task is one vector of outputs. The weight is (outputs, taps, inputs), or else (inputs, taps, outputs)."""
+    lanes, taps, side = code.lanes, scheme.taps**2, len(scheme.weights)
+    first_output = code.task * lanes
+    point_stride = (inputs | 1) * width * lanes
+    panel = packed + code.task // width * scheme.points * point_stride + code.task % width * lanes
+    for first_input in code.loop(inputs, lanes):
+        if outputs_first:
+            mask = code.first_lanes(inputs - first_input)
+            for tap in code.loop(taps):
+                rows = [(first_output + lane).at_most(outputs - 1) * taps + tap for lane in range(lanes)]
+                columns = code.transpose([(weight + row * inputs + first_input).load(mask) for row in rows])
+                for lane, column in enumerate(columns):
+                    (code.scratch + (tap + lane * taps) * lanes).store(column)
+        for lane in code.loop((inputs - first_input).at_most(lanes)):
+
+            def read(i: int, j: int) -> Value:
+                tap = first_tap + tap_step * (i * scheme.taps + j)
+                if outputs_first:
+                    return (code.scratch + (lane * taps + tap) * lanes).load()
+                row = weight + ((first_input + lane) * taps + tap) * outputs
+                return (row + first_output).load(code.first_lanes(outputs - first_output))
+
+            first = panel + (first_input + lane) * width * lanes
+            transform(scheme.weights, read, lambda i, j, value: (first + point_stride * (i * side + j)).store(value))
+
+
+def pack(
+    weight: Tensor,
+    scheme: Scheme,
+    outputs_first: bool = True,
+    flip: bool = False,
+    allocate: Callable[[int], Tensor] = memory.floats,
+) -> Filters:
+    """From (outputs, inputs, taps, taps), or with the first two exchanged. `flip` turns each filter by 180 degrees."""
+    lanes, taps = machine.vector_unit().lanes, scheme.taps**2
+    outputs, inputs = weight.shape[:2] if outputs_first else (weight.shape[1], weight.shape[0])
+    vectors = whole_vectors(outputs, lanes)
+    packed = allocate(vectors * lanes * scheme.points * (inputs | 1))
+    _pack(
+        scheme,
+        outputs_first,
+        tasks=vectors,
+        scratch=taps * lanes * lanes,
+        weight=memory.channels_last(weight),
+        packed=packed,
+        inputs=inputs,
+        outputs=outputs,
+        width=panel_width(outputs, lanes),
+        first_tap=taps - 1 if flip else 0,
+        tap_step=-1 if flip else 1,
+    )
+    return Filters(packed, scheme, inputs, outputs)

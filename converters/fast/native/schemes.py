@@ -1,0 +1,76 @@
+"""Ways to compute a convolution tile by tile, as matrix products at a few points.
+
+Along one axis, a tile of outputs is `outputs @ ((weights @ w) * (inputs @ x))`; in two dimensions each matrix acts on
+both axes. Winograd's matrices need fewer points than the direct sum has products (Lavin and Gray, 2016).
+"""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+
+Matrix: TypeAlias = tuple[tuple[float, ...], ...]
+
+# Pairs near 1 keep the powers small: F(4, 3) has a quarter of the rounding error that 0, 1, -1, 2, -2 give.
+_POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    name: str
+    inputs: Matrix = field(repr=False)  # points x inputs of a tile
+    weights: Matrix = field(repr=False)  # points x taps
+    outputs: Matrix = field(repr=False)  # outputs of a tile x points
+    step: int = field(repr=False)  # inputs from one tile to the next
+
+    @property
+    def points(self) -> int:
+        """In two dimensions."""
+        return len(self.inputs) ** 2
+
+    @property
+    def taps(self) -> int:
+        return len(self.weights[0])
+
+    @property
+    def tile(self) -> int:
+        return len(self.outputs)
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    return tuple(zip(*matrix, strict=True))
+
+
+def _matrix(values: np.ndarray) -> Matrix:
+    return tuple(map(tuple, values.tolist()))
+
+
+@cache
+def winograd(tile: int, taps: int) -> Scheme:
+    """Cook and Toom's construction: evaluate at the points and at infinity, multiply, and interpolate."""
+    size = tile + taps - 1
+    points = np.array(_POINTS[size], float)
+    others = [np.delete(points, index) for index in range(size - 1)]
+    inputs = np.array([np.pad(np.poly(roots)[::-1], (0, size - 1 - len(roots))) for roots in (*others, points)])
+    divisors = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
+
+    def powers(count: int) -> np.ndarray:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    weights = powers(taps) / np.array([*divisors, 1])[:, None]
+    return Scheme(f"winograd {tile} {taps}", _matrix(inputs), _matrix(weights), _matrix(powers(tile).T), tile)
+
+
+@cache
+def direct(taps: int, stride: int) -> Scheme:
+    """The plain sum, one output a tile."""
+    identity = _matrix(np.eye(taps))
+    return Scheme(f"direct {taps} {stride}", identity, identity, _matrix(np.ones((1, taps))), stride)
+
+
+@cache
+def spreading(taps: int) -> Scheme:
+    """A deconvolution whose stride is its kernel: each input gives a tile of its own."""
+    identity = _matrix(np.eye(taps))
+    return Scheme(f"spreading {taps}", _matrix(np.ones((taps, 1))), identity, identity, 1)
