@@ -1,11 +1,16 @@
 """Caffe's fillers: the values of a blob that no weight file gives."""
 
 import math
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from converters.errors import first_line
 from converters.formats.schema import Message, enum_name, pb
+
+if TYPE_CHECKING:
+    from converters.layers.registry import Layer
 
 FILLER_TYPES = ("constant", "uniform", "gaussian", "positive_unitball", "xavier", "msra", "bilinear")
 
@@ -13,6 +18,13 @@ FILLER_TYPES = ("constant", "uniform", "gaussian", "positive_unitball", "xavier"
 def filler_or(message: Message, field: str, value: float) -> Message:
     """The filler that `message` sets, else a constant one."""
     return getattr(message, field) if message.HasField(field) else pb.FillerParameter(value=value)
+
+
+def fill_for(layer: "Layer", blob: Tensor, filler: Message) -> None:
+    try:
+        fill(blob, filler)
+    except (ValueError, RuntimeError, TypeError, ArithmeticError) as error:
+        raise layer.error(f"filler: {first_line(error)}") from None
 
 
 @torch.no_grad()

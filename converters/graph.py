@@ -3,12 +3,13 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from converters.errors import CaffeError
+from converters.errors import CaffeError, ShapeNeeded, first_line, nearest
 from converters.formats.schema import Message, enum_name, pb
 from converters.layers.registry import Layer, Shape, Translation, find_type
 from converters.limits import MAX_BLOB_VALUES, MAX_LIVE_VALUES, MAX_WEIGHT_VALUES
@@ -76,18 +77,22 @@ def translate_net(
     phase = enum_name(state, "phase")
     nodes: list[Node] = []
     versions: dict[str, _Version] = {}
-    weights = 0
+    weights, weighted_names = 0, set[str]()
     for proto in net.layer:
         layer = Layer(proto, [], phase, path)
         if not is_included(layer, state):
             continue
         for name in proto.bottom:
-            layer.require(name in versions, f"no earlier layer has the top {name!r}")
+            if name not in versions:
+                raise layer.error(_missing_bottom(name, net, state, path, versions))
             _require_intact(layer, name, versions[name])
         shapes = [versions[name].shape for name in proto.bottom]
         own_phase = enum_name(proto, "phase") if proto.HasField("phase") else phase
         node = _translate(Layer(proto, shapes, own_phase, path), input_shapes)
-        weights += sum(blob.numel() for blob in node.blobs)
+        if blobs := node.blobs:
+            layer.require(node.name not in weighted_names, "another layer with weights has this name; rename one")
+            weighted_names.add(node.name)
+            weights += sum(blob.numel() for blob in blobs)
         layer.require(
             weights <= MAX_WEIGHT_VALUES, f"the net's weights exceed the limit of {MAX_WEIGHT_VALUES:,} values"
         )
@@ -101,7 +106,16 @@ def translate_net(
     outputs = [name for name, version in versions.items() if not version.read or name in weighted]
     for name in outputs:
         _require_intact(versions[name].producer.layer, name, versions[name])
+    require_room(nodes, outputs, items=next((shape[0] for node in nodes for shape in node.shapes if shape), 1))
     return nodes, outputs
+
+
+def _missing_bottom(name: str, net: Message, state: Message, path: Path, known: Collection[str]) -> str:
+    cause, phase = f"no earlier layer has the top {name!r}", enum_name(state, "phase")
+    for proto in net.layer:
+        if name in proto.top and not is_included(Layer(proto, [], phase, path), state):
+            return f"{cause}; layer {proto.name!r} has, but phase {phase} with these stages and level leaves it out"
+    return f"{cause}; the nearest is {nearest(name, known)!r}" if known else f"{cause}, and the net declares no input"
 
 
 def _translate(layer: Layer, input_shapes: Mapping[str, Sequence[int]]) -> Node:
@@ -113,6 +127,7 @@ def _translate(layer: Layer, input_shapes: Mapping[str, Sequence[int]]) -> Node:
     module: nn.Module | None
     try:
         result = kind.translate(layer)
+        result = Translation(result) if isinstance(result, partial) else result
         if isinstance(result, nn.Module):
             translation, module = Translation(None), result
         else:
@@ -120,25 +135,32 @@ def _translate(layer: Layer, input_shapes: Mapping[str, Sequence[int]]) -> Node:
             with torch.device("meta" if result.shapes is not None else "cpu"):
                 translation, module = result, result.build() if result.build else None
         if module is None:
-            declared = dict(zip(tops, translation.shapes or (), strict=False)) | dict(input_shapes)
-            for top in tops:
-                layer.require(top in declared, f"the shape of {top!r} is not declared; give it by --input-shape")
-            shapes = [tuple(declared[top]) for top in tops]
+            shapes = _input_shapes(layer, translation, input_shapes)
         elif translation.shapes is None:
+            layer.require_room([sum(map(math.prod, layer.shapes))])
             with torch.no_grad():
                 shapes = [tuple(top.shape) for top in as_tuple(module.eval()(*map(torch.zeros, layer.shapes)))]
         else:
             shapes = list(translation.shapes)
-    except (ValueError, RuntimeError, OverflowError, OSError) as error:
-        raise layer.error(str(error).partition("\n")[0]) from error
+    except (ValueError, RuntimeError, ArithmeticError, OSError, LookupError, TypeError) as error:
+        raise layer.error(first_line(error) if isinstance(error, ValueError) else repr(error)[:200]) from error
     layer.require(len(shapes) == len(tops), f"gives {len(shapes)} top(s), but names {len(tops)}")
     for shape in shapes:
-        layer.require(min(shape, default=1) > 0, f"a top would have the shape {shape}")
+        layer.require(min(shape, default=1) > 0 and len(shape) <= 32, f"a top would have the shape {shape}")
         layer.require(math.prod(shape) <= MAX_BLOB_VALUES, f"{shape} exceeds the limit of {MAX_BLOB_VALUES:,} values")
     loss_weights = list(proto.loss_weight) or [float(kind.loss and index == 0) for index in range(len(tops))]
     node = Node(layer, translation, module, list(proto.bottom), tops, shapes, loss_weights)
     layer.require(len(proto.param) <= len(node.blobs) or not node.blobs, "has more param blocks than blobs")
     return node
+
+
+def _input_shapes(layer: Layer, translation: Translation, given: Mapping[str, Sequence[int]]) -> list[Shape]:
+    declared = dict(zip(layer.proto.top, translation.shapes or (), strict=False))
+    for top in layer.proto.top:
+        if top not in given and not all(declared.get(top, (0,))):
+            cause = f"the shape of {top!r} is not declared; give it as in --input-shape {top}=1,3,224,224"
+            raise ShapeNeeded(str(layer.error(cause)), top, declared[top]) if top in declared else layer.error(cause)
+    return [tuple(given[top]) if top in given else declared[top] for top in layer.proto.top]
 
 
 def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -1,7 +1,8 @@
 """`Net`: a prototxt as a torch module."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from converters.assumptions import Fitted, translate_assuming
+from converters.data.dummy import dummy_tops
 from converters.errors import CaffeError, nearest
 from converters.execution import needed_for, run_nodes
 from converters.formats.files import PathLike
@@ -16,9 +19,9 @@ from converters.formats.prototxt import read_net
 from converters.formats.schema import Message, pb
 from converters.formats.upgrade import upgrade_net
 from converters.formats.weights import SavedLayer, Weights, read_weights, write_weights
-from converters.graph import Node, translate_net
+from converters.graph import Node, require_room, translate_net
 from converters.layers.registry import Shape
-from converters.parameters import WeightReport, allocate, fill_blob, load_weights
+from converters.parameters import WeightReport, adopt, allocate, check_weights, fill_blob, load_weights
 
 if TYPE_CHECKING:
     from converters.data.feeds import Feed
@@ -27,8 +30,9 @@ if TYPE_CHECKING:
 class Net(nn.Module):
     """Call it with tensors by blob name; it returns the output blobs by name.
 
-    `input_shapes` gives or overrides the shapes of inputs. `definition` is a NetParameter to use in place of the
-    file's content; `path` then only names the net in messages and anchors the paths in it.
+    `input_shapes` gives or overrides the shapes of inputs. Where a data layer's source is absent and no shape is given,
+    `assumed` holds one that suits the weights, until the first call shows the true one. `definition` is a NetParameter
+    to use in place of the file's content; `path` then only names the net in messages and anchors the paths in it.
     """
 
     def __init__(
@@ -49,7 +53,29 @@ class Net(nn.Module):
         self.definition = read_net(path) if definition is None else upgrade_net(definition, str(path))
         declared = self.definition.state
         state = pb.NetState(phase=phase, stage=[*declared.stage, *stages], level=level or declared.level)
-        self.nodes, self.outputs = translate_net(self.definition, self.path, state, input_shapes or {})
+        self._translate = partial(translate_net, self.definition, self.path, state)
+        self._given_shapes = dict(input_shapes or {})
+        stored = {} if weights is None else read_weights(weights)
+        self._install(self._fit(stored, str(weights)))
+        self.batches_read = 0
+        for node, index in allocate(self.nodes, self.definition.force_backward):
+            if node.name not in stored or node.param_spec(index).name:
+                fill_blob(node, index)
+        self.report = WeightReport(left_at_filler=list(self.params))
+        if weights is not None:
+            self.report = load_weights(self.nodes, stored, str(weights))
+            if phase == "TEST" and (missing := self.report.left_at_filler):
+                warnings.warn(f"{weights} has no weights for {missing}; they keep their fillers' values", stacklevel=2)
+        for node in self.nodes:
+            if node.module is not None:
+                node.module.train(node.layer.phase == "TRAIN")
+        self.training = phase == "TRAIN"
+
+    def _fit(self, weights: Weights, origin: str) -> Fitted:
+        return translate_assuming(self._translate, self.definition, self._given_shapes, weights, origin)
+
+    def _install(self, fitted: Fitted) -> None:
+        self.nodes, self.outputs, self.assumed = fitted
         self.layers = nn.ModuleList(node.module for node in self.nodes if node.module is not None)
         self.inputs: dict[str, Shape] = {
             top: shape
@@ -63,22 +89,24 @@ class Net(nn.Module):
             for top, weight in zip(node.tops, node.loss_weights, strict=True)
             if weight
         }
-        self.batches_read = 0
-        self.report = WeightReport(left_at_filler=list(self.params))
-        self._initialize(weights)
-        for node in self.nodes:
-            if node.module is not None:
-                node.module.train(node.layer.phase == "TRAIN")
-        self.training = phase == "TRAIN"
 
-    def _initialize(self, path: PathLike | None) -> None:
-        empty = allocate(self.nodes, self.definition.force_backward)
-        weights = {} if path is None else read_weights(path)
-        for node, index in empty:
-            if node.name not in weights or node.param_spec(index).name:
-                fill_blob(node, index)
-        if path is not None:
-            self.report = load_weights(self.nodes, weights, str(path))
+    def _refit(self, fitted: Fitted) -> None:
+        """Go over to other input shapes. Blobs whose shape follows them are filled anew, unless a file gave them."""
+        pairs, loaded = list(zip(fitted.nodes, self.nodes, strict=True)), set(self.report.loaded)
+        for node, earlier in pairs:
+            old, new = ([tuple(blob.shape) for blob in each.blobs] for each in (earlier, node))
+            cause = f"its loaded weights are {old}, and inputs of this size need {new}"
+            node.layer.require(old == new or node.name not in loaded, cause)
+        for node, earlier in pairs:
+            adopt(node, earlier)
+        self._install(fitted)
+
+    def settle(self, inputs: Mapping[str, Tensor | np.ndarray]) -> bool:
+        """Replace assumed input shapes by those of real inputs, as the first call does. Tells whether it did."""
+        if not self.assumed or set(inputs) != set(self.inputs):
+            return False
+        self._refit(Fitted(*self._translate({name: tuple(np.shape(x)) for name, x in inputs.items()}), {}))
+        return True
 
     @property
     def params(self) -> dict[str, list[Tensor]]:
@@ -93,14 +121,22 @@ class Net(nn.Module):
         """Copy blobs from a caffemodel or HDF5 file by layer name; other layers keep their values."""
         if not isinstance(weights, dict):
             weights, origin = read_weights(weights), str(weights)
+        try:
+            check_weights(self.nodes, weights, origin)
+        except CaffeError:
+            if not self.assumed:
+                raise
+            self._refit(self._fit(weights, origin))
         self.report = load_weights(self.nodes, weights, origin)
         return self.report
 
     def save(self, path: PathLike) -> None:
         """Write a caffemodel, or HDF5 where the name ends in .h5."""
-        layers, owners = [], dict[int, tuple[Node, int]]()
+        layers, owners, weighted = [], dict[int, tuple[Node, int]](), self.params
         for node in self.nodes:
             blobs = node.blobs
+            if not blobs and node.name in weighted:
+                continue  # Caffe would take it for the layer of that name with weights, and miss them
             borrowed = [i for i, blob in enumerate(blobs) if owners.setdefault(id(blob), (node, i)) != (node, i)]
             values = [blob.detach().float().cpu().numpy() for blob in blobs]
             layers.append(SavedLayer(node.name, node.type, values, frozenset(borrowed)))
@@ -117,6 +153,7 @@ class Net(nn.Module):
         if not inputs:
             inputs = self.read_batch(self.batches_read)
             self.batches_read += 1
+        self.settle(inputs)
         nodes, needed = self.part(wanted)
         return run_nodes(nodes, self.checked_inputs(inputs, needed), wanted)
 
@@ -136,12 +173,16 @@ class Net(nn.Module):
         self, inputs: Mapping[str, Tensor | np.ndarray], needed: Iterable[str] | None = None
     ) -> dict[str, Tensor]:
         """The inputs as tensors of the net's type, on its device. All must be there, or else those `needed`."""
+        inputs = {**dummy_tops(self._input_nodes, inputs), **inputs}
         if not set(self.inputs if needed is None else needed) <= set(inputs) <= set(self.inputs):
             raise CaffeError(f"{self.path}: the net's inputs are {list(self.inputs)}, not {list(inputs)}")
         like = next(self.parameters(), None)
         blobs = {}
         for name, value in inputs.items():
             tensor = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+            # torch would take it for one image, and every later axis would be off by one.
+            if tensor.ndim == 3 and len(self.inputs[name]) == 4 and name == next(iter(self.inputs)):
+                raise CaffeError(f"{self.path}: {name!r} needs the axes (N, C, H, W), not {tuple(tensor.shape)}")
             blobs[name] = (
                 tensor.to(like) if like is not None else tensor if tensor.is_floating_point() else tensor.float()
             )
@@ -149,15 +190,18 @@ class Net(nn.Module):
 
     def read_batch(self, index: int, seed: int = 0) -> dict[str, Tensor]:
         """Batch number `index` of the data layers' own sources."""
-        return {
-            top: blob for node, feed in self._feeds for top, blob in zip(node.tops, feed(index, seed), strict=False)
-        }
+        return {top: blob for tops, feed in self._feeds for top, blob in zip(tops, feed(index, seed), strict=False)}
+
+    @property
+    def _input_nodes(self) -> list[Node]:
+        return [node for node in self.nodes if node.module is None]
 
     @cached_property
-    def _feeds(self) -> list[tuple[Node, "Feed"]]:
+    def _feeds(self) -> list[tuple[list[str], "Feed"]]:
         from converters.data.feeds import open_feed
 
-        return [(node, feed) for node in self.nodes if node.module is None and (feed := open_feed(node.layer))]
+        require_room(self._input_nodes, self.inputs, items=1)
+        return [(node.tops, open_feed(node.layer)) for node in self._input_nodes if node.type != "DummyData"]
 
     def loss(self, outputs: Mapping[str, Tensor]) -> Tensor:
         """The objective: each weighted top's sum times its loss_weight. It is 0 for a net without losses."""

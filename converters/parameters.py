@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from converters.errors import CaffeError
-from converters.fillers import FILLER_TYPES, fill
+from converters.fillers import FILLER_TYPES, fill_for
 from converters.formats.blobs import Blob
-from converters.formats.schema import enum_name, pb
+from converters.formats.schema import pb
 from converters.formats.weights import Weights
 from converters.graph import Node
+from converters.vgg import REDUCED_FC6, subsample_fc
 
 
 @dataclass
@@ -19,6 +20,12 @@ class WeightReport:
     loaded: list[str] = field(default_factory=list)
     left_at_filler: list[str] = field(default_factory=list)  # layers of the net that the file does not hold
     unused: list[str] = field(default_factory=list)  # layers of the file that the net does not have
+    subsampled: list[str] = field(default_factory=list)  # loaded layers that VGG's full-size ones were cut down to
+
+
+def _set_blob(module: nn.Module, key: str, blob: Tensor) -> None:
+    owner, _, attribute = key.rpartition(".")
+    setattr(module.get_submodule(owner), attribute, blob)
 
 
 def allocate(nodes: Sequence[Node], force_backward: bool) -> list[tuple[Node, int]]:
@@ -29,52 +36,84 @@ def allocate(nodes: Sequence[Node], force_backward: bool) -> list[tuple[Node, in
         if node.module is None:
             continue
         for filler in node.translation.fillers:
-            node.layer.require(filler.type in FILLER_TYPES, f"unknown filler type {filler.type!r}")
+            known = ", ".join(FILLER_TYPES)
+            node.layer.require(filler.type in FILLER_TYPES, f"unknown filler type {filler.type!r}; known: {known}")
         for index, (key, blob) in enumerate(node.module.state_dict(keep_vars=True).items()):
             spec = node.param_spec(index)
             if spec.name in named:
-                shared = named[spec.name]
-                node.layer.require(
-                    shared.shape == blob.shape,
-                    f"cannot share {spec.name!r} ({enum_name(spec, 'share_mode')}): "
-                    f"its shape is {tuple(shared.shape)}, and {tuple(blob.shape)} here",
-                )
-                blob = shared
+                _require_shareable(node, index, named[spec.name])
+                blob = named[spec.name]
             elif blob.is_meta or index < len(node.translation.fillers):
-                memory = torch.empty(blob.shape)
+                memory = torch.empty(blob.shape, dtype=blob.dtype)
                 blob = nn.Parameter(memory) if isinstance(blob, nn.Parameter) else memory
                 empty.append((node, index))
             if spec.name:
                 named[spec.name] = blob
             if isinstance(blob, nn.Parameter) and spec.lr_mult == 0 and not force_backward:
                 blob.requires_grad_(False)
-            owner, _, attribute = key.rpartition(".")
-            setattr(node.module.get_submodule(owner), attribute, blob)
+            _set_blob(node.module, key, blob)
     return empty
+
+
+def _require_shareable(node: Node, index: int, shared: Tensor) -> None:
+    blob, spec = node.blobs[index], node.param_spec(index)
+    cause = f"cannot share {spec.name!r}: its shape is {tuple(shared.shape)}, and {tuple(blob.shape)} here"
+    if spec.share_mode == spec.PERMISSIVE and shared.numel() == blob.numel():
+        cause += "; share_mode: PERMISSIVE is supported for equal shapes only"
+    node.layer.require(shared.shape == blob.shape, cause)
+    same_kind = isinstance(shared, nn.Parameter) == isinstance(blob, nn.Parameter)
+    node.layer.require(same_kind, f"cannot share {spec.name!r} between a weight and a statistic")
+
+
+def adopt(node: Node, earlier: Node) -> None:
+    """Take over the blobs of the same layer at another input size. They stay the same objects, for optimisers."""
+    if node.module is None or earlier.module is None:
+        return
+    node.module.train(earlier.module.training)
+    wanted = node.module.state_dict()
+    for index, (key, blob) in enumerate(zip(wanted, earlier.blobs, strict=True)):
+        _set_blob(node.module, key, blob)
+        if blob.shape != wanted[key].shape:
+            blob.data, blob.grad = blob.new_empty(wanted[key].shape), None
+            fill_blob(node, index)
 
 
 def fill_blob(node: Node, index: int) -> None:
     fillers = node.translation.fillers
-    try:
-        fill(node.blobs[index], fillers[index] if index < len(fillers) else pb.FillerParameter())
-    except (ValueError, RuntimeError, TypeError) as error:
-        raise node.layer.error(f"filler: {error}") from None
+    fill_for(node.layer, node.blobs[index], fillers[index] if index < len(fillers) else pb.FillerParameter())
+
+
+def check_weights(nodes: Sequence[Node], weights: Weights, origin: str) -> tuple[list[tuple[Tensor, Blob]], list[str]]:
+    """Each of the net's blobs that the file holds with its value, and the layers that were subsampled for that."""
+    weighted = {node.name: node for node in nodes if node.blobs}
+    reduced = "fc6" in weighted and weighted["fc6"].blobs[0].shape == REDUCED_FC6
+    suited = subsample_fc(weights) if reduced else weights
+    # A name may recur, as where a ReLU is named after its convolution; the weights are then the convolution's.
+    receivers = [node for node in nodes if node.name in suited and weighted.get(node.name, node) is node]
+    copies = [pair for node in receivers for pair in _pair_blobs(node, suited[node.name], origin)]
+    return copies, [node.name for node in receivers if suited[node.name] is not weights[node.name]]
 
 
 def load_weights(nodes: Sequence[Node], weights: Weights, origin: str) -> WeightReport:
     """Copy blobs by layer name. Everything is checked before anything changes."""
-    copies = [pair for node in nodes if node.name in weights for pair in _pair_blobs(node, weights[node.name], origin)]
+    copies, subsampled = check_weights(nodes, weights, origin)
+    given = {id(target) for target, _ in copies}
+    report = WeightReport(unused=sorted(set(weights) - {node.name for node in nodes}), subsampled=subsampled)
+    for node in nodes:
+        if blobs := node.blobs:
+            (report.loaded if all(id(blob) in given for blob in blobs) else report.left_at_filler).append(node.name)
+    if report.left_at_filler and not copies:
+        raise CaffeError(
+            f"{origin}: holds weights for none of the net's layers, such as {report.left_at_filler[0]!r}; "
+            + (f"it has {report.unused[0]!r}. " if report.unused else "it has none at all. ")
+            + "Is it another net's?"
+        )
     for target, blob in copies:
         if target.device.type == "cpu" and target.dtype == torch.float32:
             target.detach().numpy()[...] = blob.values.reshape(target.shape)  # no second copy of a large blob
             torch.autograd.graph.increment_version(target)
         else:
             target.detach().copy_(torch.tensor(blob.values).reshape(target.shape))
-    given = {id(target) for target, _ in copies}
-    report = WeightReport(unused=sorted(set(weights) - {node.name for node in nodes}))
-    for node in nodes:
-        if blobs := node.blobs:
-            (report.loaded if all(id(blob) in given for blob in blobs) else report.left_at_filler).append(node.name)
     return report
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -66,6 +67,7 @@ def export_onnx(net: Net, path: PathLike, outputs: Sequence[str] | None = None, 
             if len(trials) == 1:
                 raise CaffeError(f"{net.path}: the ONNX export failed: {first_line(error)}") from error
     del model.graph.output[len(subnet.outputs) :]
+    _drop_unused_weights(model)
     _name_blobs(model, subnet)
     model.graph.name = net.definition.name or "net"
     write_atomically(path, model.SerializeToString())
@@ -115,7 +117,8 @@ def _trace(subnet: Subnet, shapes: Shapes, free: Sequence[dict[int, str]]) -> "M
         for index, names in enumerate(free)
     }
     buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    # On a failure the exporter prints its whole graph, whatever it is told.
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(torch._C, "_jit_onnx_log"), torch.no_grad():
         # The tracing exporter needs no further package, and takes seconds where the other takes minutes.
         torch.onnx.export(
             subnet,
@@ -159,6 +162,13 @@ def _differences(subnet: Subnet, shapes: Shapes, results: Sequence[Tensor]) -> l
         module.register_forward_pre_hook(exchange)
     expected = run_sample(subnet, shapes)
     return [largest_difference(*pair) for pair in (*pairs, *zip(subnet.outputs, expected, results, strict=False))]
+
+
+def _drop_unused_weights(model: "ModelProto") -> None:
+    used = {name for node in model.graph.node for name in node.input} | {entry.name for entry in model.graph.output}
+    for index, weight in reversed(list(enumerate(model.graph.initializer))):
+        if weight.name not in used:
+            del model.graph.initializer[index]
 
 
 def _name_blobs(model: "ModelProto", subnet: Subnet) -> None:

@@ -9,8 +9,7 @@ from google.protobuf.message import DecodeError
 from converters.errors import CaffeError
 from converters.formats.files import PathLike, read_bytes
 from converters.formats.schema import Message, pb
-
-MAX_BINARY_BYTES = 2 << 30  # protobuf's own limit
+from converters.limits import MAX_BINARY_BYTES
 
 
 @dataclass(frozen=True)

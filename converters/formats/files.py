@@ -1,5 +1,6 @@
 """Finding, reading and replacing the files that Caffe's files name."""
 
+import codecs
 import os
 import uuid
 from collections.abc import Iterator
@@ -12,20 +13,29 @@ from converters.errors import CaffeError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-def read_bytes(path: PathLike, limit: int) -> bytes:
-    """The file's content. `limit` is the most bytes that a file of its kind may have."""
+def read_start(path: PathLike) -> bytes:
+    """The file's first bytes, unless they show that a download went wrong."""
     try:
-        if os.path.getsize(path) > limit:
-            raise CaffeError(f"{path}: larger than the {limit >> 20} MB that a file of this kind may have")
-        content = Path(path).read_bytes()
+        with open(path, "rb") as file:
+            start = file.read(256)
     except OSError as error:
         raise CaffeError(f"{path}: {error.strerror}") from None
-    start = content[:256].lstrip().lower()
-    if start.startswith(b"version https://git-lfs"):
+    words = start.removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    if words.startswith(b"version https://git-lfs"):
         raise CaffeError(f"{path}: a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
-    if start.startswith((b"<!doctype", b"<html", b"<?xml")):
+    if words.startswith((b"<!doctype", b"<!--", b"<html", b"<?xml")):
         raise CaffeError(f"{path}: an HTML page, not a Caffe file; download the raw file")
-    return content
+    if start.startswith((b"PK\x03\x04", b"\x1f\x8b")):
+        raise CaffeError(f"{path}: a zip or gzip archive, not a Caffe file; unpack it first")
+    return start
+
+
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    """The file's content. `limit` is the most bytes that a file of its kind may have."""
+    read_start(path)
+    if os.path.getsize(path) > limit:
+        raise CaffeError(f"{path}: larger than the limit of {limit >> 20} MB for its kind; are the files swapped?")
+    return Path(path).read_bytes()
 
 
 def locate(named: str, folder: Path) -> Path | None:

@@ -3,17 +3,19 @@
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
+from urllib.parse import quote, unquote
 
 import numpy as np
 
 from converters.errors import CaffeError
-from converters.formats.blobs import MAX_BINARY_BYTES, Blob, decode_blob, encode_blob, read_binary
-from converters.formats.files import PathLike, replacing, write_atomically
+from converters.formats.blobs import Blob, decode_blob, encode_blob, read_binary
+from converters.formats.files import PathLike, write_atomically
+from converters.formats.hdf5 import HDF5_SUFFIXES, is_hdf5, read_arrays, write_arrays
 from converters.formats.schema import pb
 
 Weights: TypeAlias = dict[str, list[Blob | None]]  # by layer name; HDF5 leaves out a blob that another layer owns
 
-_HDF5_SUFFIXES = (".h5", ".hdf5")
+_ESCAPED = "%"  # begins the group of a layer whose name is no plain HDF5 path
 
 
 class SavedLayer(NamedTuple):
@@ -23,20 +25,13 @@ class SavedLayer(NamedTuple):
     borrowed: frozenset[int] = frozenset()  # indices of the blobs that an earlier layer owns
 
 
-def is_hdf5(path: PathLike) -> bool:
-    return Path(path).suffix.lower() in _HDF5_SUFFIXES
-
-
 def read_weights(path: PathLike) -> Weights:
-    weights = _read_hdf5(path) if is_hdf5(path) else _read_caffemodel(path)
-    if not weights:
-        raise CaffeError(f"{path}: holds no layer with weights; is it a caffemodel?")
-    return weights
+    return _read_hdf5(path) if is_hdf5(path) else _read_caffemodel(path)
 
 
 def write_weights(path: PathLike, net_name: str, layers: Iterable[SavedLayer]) -> None:
     """Write HDF5 where the name ends in .h5 or .hdf5, and a caffemodel otherwise."""
-    if is_hdf5(path):
+    if Path(path).suffix.lower() in HDF5_SUFFIXES:
         _write_hdf5(path, layers)
         return
     net = pb.StoredNet(name=net_name.encode())
@@ -49,6 +44,8 @@ def write_weights(path: PathLike, net_name: str, layers: Iterable[SavedLayer]) -
 
 def _read_caffemodel(path: PathLike) -> Weights:
     net = read_binary(path, pb.StoredNet(), "caffemodel")
+    if not net.layer and not net.layers:
+        raise CaffeError(f"{path}: holds no layer; is it a caffemodel?")
     weights: Weights = {}
     for layer in [*net.layer, *(old.layer if old.HasField("layer") else old for old in net.layers)]:
         name = layer.name.decode(errors="replace")
@@ -58,35 +55,29 @@ def _read_caffemodel(path: PathLike) -> Weights:
 
 
 def _read_hdf5(path: PathLike) -> Weights:
-    import h5py
-
-    datasets: dict[str, dict[int, h5py.Dataset]] = {}
-
-    def collect(key: str, node: h5py.HLObject) -> None:
-        if isinstance(node, h5py.Dataset):
-            name, _, index = key.rpartition("/")
-            datasets.setdefault(name, {})[int(index)] = node
-
-    try:
-        with h5py.File(path, "r") as file:
-            file["data"].visititems(collect)
-            if sum(node.nbytes for nodes in datasets.values() for node in nodes.values()) > MAX_BINARY_BYTES:
-                raise CaffeError(f"{path}: holds more than {MAX_BINARY_BYTES >> 20} MB of weights")
-            return {
-                name: [Blob(np.asarray(nodes[i], np.float32)) if i in nodes else None for i in range(max(nodes) + 1)]
-                for name, nodes in datasets.items()
-            }
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError) as error:
-        raise CaffeError(f"{path}: not a whole HDF5 weight file: {error}") from None
+    weights: Weights = {}
+    for key, values in read_arrays(path, "data").items():
+        group, _, index = key.rpartition("/")
+        if not (index.isdecimal() and len(index) < 4 and values.dtype.kind in "fiu"):
+            raise CaffeError(f"{path}: data/{key} is not a layer's blob; is it an HDF5 file of another kind?")
+        blobs = weights.setdefault(unquote(group[1:]) if group.startswith(_ESCAPED) else group, [])
+        blobs += [None] * (int(index) + 1 - len(blobs))
+        blobs[int(index)] = Blob(values.astype(np.float32, copy=False))
+    return weights
 
 
 def _write_hdf5(path: PathLike, layers: Iterable[SavedLayer]) -> None:
-    import h5py
+    arrays = {
+        f"{_hdf5_group(layer.name)}/{index}": values
+        for layer in layers
+        for index, values in enumerate(layer.blobs)
+        if index not in layer.borrowed
+    }
+    write_arrays(path, "data", arrays)
 
-    with replacing(path) as scratch, h5py.File(scratch, "w") as file:
-        data = file.create_group("data")
-        for layer in layers:
-            group = data.require_group(layer.name.lstrip("/"))
-            for index, values in enumerate(layer.blobs):
-                if index not in layer.borrowed:
-                    group[str(index)] = values
+
+def _hdf5_group(name: str) -> str:
+    parts = name.split("/")
+    # A later part that is a number could be taken for a blob of the layer before the slash.
+    awkward = {"", "."} & set(parts) or any(map(str.isdecimal, parts[1:])) or not name.isprintable()
+    return _ESCAPED + quote(name, safe="") if awkward or name.startswith(_ESCAPED) else name

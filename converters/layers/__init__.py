@@ -12,6 +12,7 @@ from converters.layers import (  # noqa: F401
     normalization,
     pooling,
     prior_box,
+    recurrent,
     resampling,
     shape,
 )

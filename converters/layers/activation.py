@@ -19,7 +19,7 @@ class Power(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.power == 0 or self.scale == 0:
-            return x * 0 + self.shift**self.power
+            return x * 0 + torch.full_like(x, self.shift) ** self.power
         y = x * self.scale + self.shift
         return y if self.power == 1 else y**self.power
 
@@ -84,7 +84,7 @@ def relu(layer: Layer) -> Translation:
     return Translation(build, layer.shapes, backward_reads_top=in_place)
 
 
-@register_layer("ReLU6")
+@register_layer("ReLU6", note="From the MobileNet forks.")
 def relu6(layer: Layer) -> Translation:
     layer.refuse(layer.proto.relu_param, "negative_slope")
     return Translation(partial(nn.ReLU6), layer.shapes)

@@ -146,7 +146,7 @@ def bias(layer: Layer) -> Translation:
     return Translation(partial(Bias, shape, axis=axis, learned=len(layer.shapes) == 1), [layer.shape], [param.filler])
 
 
-@register_layer("Axpy", bottoms=3)
+@register_layer("Axpy", bottoms=3, note="From SENet: a * x + y.")
 def axpy(layer: Layer) -> Translation:
     a, x, y = layer.shapes[0], layer.image_shape(1), layer.shapes[2]
     layer.require(x == y and a in (x[:2], (*x[:2], 1, 1)), f"the bottoms do not fit a * x + y: {list(layer.shapes)}")

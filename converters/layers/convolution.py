@@ -1,8 +1,9 @@
 """Layers that multiply by a weight matrix: convolutions, InnerProduct and Embed."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -36,8 +37,8 @@ class InnerProduct(nn.Module):
     def __init__(self, inputs: int, outputs: int, bias: bool = True, axis: int = 1, transpose: bool = False) -> None:
         super().__init__()
         self.axis, self.transpose = axis, transpose
-        self.weight = nn.Parameter(torch.empty((inputs, outputs) if transpose else (outputs, inputs)))
-        self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
+        self.weight = nn.Parameter(torch.zeros((inputs, outputs) if transpose else (outputs, inputs)))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         return nn.functional.linear(x.flatten(self.axis), self.weight.T if self.transpose else self.weight, self.bias)
@@ -46,12 +47,22 @@ class InnerProduct(nn.Module):
 class Embed(nn.Module):
     def __init__(self, rows: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(rows, outputs))
-        self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
+        self.weight = nn.Parameter(torch.zeros(rows, outputs))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def forward(self, indices: Tensor) -> Tensor:
         y = nn.functional.embedding(indices.long(), self.weight)
         return y if self.bias is None else y + self.bias
+
+
+class Im2col(nn.Module):
+    def __init__(self, kernel: Shape, dilation: Shape, pad: Shape, stride: Shape) -> None:
+        super().__init__()
+        self.window = Window(kernel, dilation, pad, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        columns = nn.functional.unfold(x, *self.window)
+        return columns.reshape(*columns.shape[:2], *self.window.output_size(x.shape[2:]))
 
 
 def per_axis(layer: Layer, param: Message, field: str, axes: int, default: int | None) -> Shape:
@@ -69,7 +80,28 @@ def per_axis(layer: Layer, param: Message, field: str, axes: int, default: int |
     return tuple(given * (axes // len(given)))
 
 
-@register_layer("Convolution", "Deconvolution", "ConvolutionDepthwise", bottoms=(1, MANY), tops=(1, MANY))
+class Window(NamedTuple):
+    kernel: Shape
+    dilation: Shape
+    pad: Shape
+    stride: Shape
+
+    def output_size(self, size: Sequence[int], transposed: bool = False) -> list[int]:
+        reach = [d * (k - 1) + 1 - 2 * p for k, p, d in zip(self.kernel, self.pad, self.dilation, strict=True)]
+        axes = zip(size, self.stride, reach, strict=True)
+        return [s * (n - 1) + r if transposed else (n - r) // s + 1 for n, s, r in axes]
+
+
+def _window(layer: Layer, param: Message, axes: int) -> Window:
+    defaults = {"kernel_size": None, "dilation": 1, "pad": 0, "stride": 1}
+    window = Window(*(per_axis(layer, param, field, axes, default) for field, default in defaults.items()))
+    layer.require_room([n + 2 * p for n, p in zip(layer.shape[-axes:], window.pad, strict=True)])
+    return window
+
+
+@register_layer("Convolution", "Deconvolution", bottoms=(1, MANY), tops=(1, MANY), note="One to three spatial axes.")
+@register_layer("ConvolutionDepthwise", note="Convolution with one group a channel.")
+@register_layer("DepthwiseConvolution", note="Another fork's name for Convolution.")
 def convolution(layer: Layer) -> Translation:
     param = layer.proto.convolution_param
     transposed = layer.proto.type == "Deconvolution"
@@ -77,10 +109,7 @@ def convolution(layer: Layer) -> Translation:
     channels, *size = layer.shape[axis:]
     layer.require(len(size) in _CONVOLUTIONS, f"needs 1 to 3 spatial axes, and the bottom is {layer.shape}")
     layer.require(len(set(layer.shapes)) == 1, f"the bottoms differ in shape: {list(layer.shapes)}")
-    kernel = per_axis(layer, param, "kernel_size", len(size), None)
-    stride = per_axis(layer, param, "stride", len(size), 1)
-    pad = per_axis(layer, param, "pad", len(size), 0)
-    dilation = per_axis(layer, param, "dilation", len(size), 1)
+    kernel, dilation, pad, stride = window = _window(layer, param, len(size))
     groups = channels if layer.proto.type == "ConvolutionDepthwise" else param.group
     layer.require(param.num_output, "num_output must be positive")
     layer.require(
@@ -88,8 +117,7 @@ def convolution(layer: Layer) -> Translation:
         f"{groups} groups do not divide {channels} input and {param.num_output} output channels",
     )
 
-    reach = [d * (k - 1) + 1 - 2 * p for k, p, d in zip(kernel, pad, dilation, strict=True)]
-    out = [s * (n - 1) + r if transposed else (n - r) // s + 1 for n, s, r in zip(size, stride, reach, strict=True)]
+    out = window.output_size(size, transposed)
     layer.require(min(out) > 0, f"a bottom of shape {layer.shape} is too small for the kernel")
 
     options = {"stride": (stride, 1), "padding": (pad, 0), "dilation": (dilation, 1), "groups": ((groups,), 1)}
@@ -105,6 +133,16 @@ def convolution(layer: Layer) -> Translation:
         [param.weight_filler, param.bias_filler],
         flops=2 * positions * channels // groups * param.num_output * math.prod(kernel),
     )
+
+
+@register_layer("Im2col", note="Two spatial axes.")
+def im2col(layer: Layer) -> Translation:
+    param = layer.proto.convolution_param
+    layer.refuse(param, "axis")
+    batch, channels, *_ = layer.image_shape()
+    window = _window(layer, param, 2)
+    shape = (batch, channels * math.prod(window.kernel), *window.output_size(layer.shape[2:]))
+    return Translation(partial(Im2col, *window), [shape])
 
 
 def compact(sizes: Shape) -> int | Shape:

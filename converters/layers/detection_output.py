@@ -75,7 +75,7 @@ class DetectionOutput(nn.Module):
         return detection_rows(rows, len(boxes), boxes)
 
 
-@register_layer("DetectionOutput", bottoms=(3, 5))
+@register_layer("DetectionOutput", bottoms=(3, 5), note="SSD's, or RefineDet's with the ARM's two bottoms.")
 def detection_output(layer: Layer) -> Translation:
     param = layer.proto.detection_output_param
     layer.require(param.num_classes, "needs num_classes")

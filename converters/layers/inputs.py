@@ -1,40 +1,94 @@
-"""Layers whose tops are inputs of the net. Each gives the shapes that the prototxt declares, as far as it does."""
+"""Layers whose tops are inputs of the net. Each gives the shapes that it knows, with 0 for a size that it does not."""
 
+from contextlib import suppress
+
+from converters.errors import CaffeError
 from converters.formats.files import locate
 from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
 
 
-@register_layer("Input", bottoms=0, tops=(1, MANY))
-def input_(layer: Layer) -> Translation:
-    shapes = [tuple(shape.dim) for shape in layer.proto.input_param.shape]
+def _for_each_top(layer: Layer, shapes: list[Shape]) -> Translation:
     layer.require(len(shapes) in (0, 1, len(layer.proto.top)), "needs one shape, or one for each top")
+    for shape in shapes:
+        layer.require(min(shape, default=1) > 0, f"a top would have the shape {shape}")
     return Translation(None, shapes * len(layer.proto.top) if len(shapes) == 1 else shapes)
 
 
-@register_layer("Data", "AnnotatedData", bottoms=0, tops=(1, 2))
-def lmdb_data(layer: Layer) -> Translation:
-    param = layer.proto.data_param
-    labels = (1, 1, 1, 8) if layer.proto.type == "AnnotatedData" else (param.batch_size,)
-    image = _declared_image(layer)
-    if locate(f"{param.source}/data.mdb", layer.path.parent):
-        from converters.data.feeds import LmdbFeed
-
-        height, width, channels = LmdbFeed(layer).example(0, 0)[0].shape
-        image = (channels, height, width)
-    return Translation(None, [(param.batch_size, *image), labels] if all(image) else [])
+@register_layer("Input", bottoms=0, tops=(1, MANY))
+def input_(layer: Layer) -> Translation:
+    return _for_each_top(layer, [tuple(shape.dim) for shape in layer.proto.input_param.shape])
 
 
-def _declared_image(layer: Layer) -> Shape:
-    """(C, H, W) as transform_param implies it, with 0 for a size that only the data knows."""
-    param = layer.proto.transform_param
-    return (
-        1 if param.force_gray else max(len(param.mean_value), 3),
-        param.crop_h or param.crop_size or param.resize_param.height,
-        param.crop_w or param.crop_size or param.resize_param.width,
-    )
+@register_layer("DummyData", bottoms=0, tops=(1, MANY), note="Its fillers give any top that is not passed.")
+def dummy_data(layer: Layer) -> Translation:
+    param, tops = layer.proto.dummy_data_param, len(layer.proto.top)
+    layer.require(len(param.data_filler) in (0, 1, tops), "needs one data_filler, or one for each top")
+    legacy = [param.num, param.channels, param.height, param.width]
+    if not any(legacy):
+        return _for_each_top(layer, [tuple(shape.dim) for shape in param.shape])
+    fitting = not param.shape and all(len(sizes) in (1, tops) for sizes in legacy)
+    layer.require(fitting, "needs either shape, or num, channels, height and width, once or for each top")
+    return _for_each_top(layer, [tuple(sizes[top % len(sizes)] for sizes in legacy) for top in range(tops)])
 
 
 @register_layer("MemoryData", bottoms=0, tops=2)
 def memory_data(layer: Layer) -> Translation:
     param = layer.proto.memory_data_param
-    return Translation(None, [(param.batch_size, param.channels, param.height, param.width), (param.batch_size,)])
+    return _for_each_top(layer, [(param.batch_size, param.channels, param.height, param.width), (param.batch_size,)])
+
+
+@register_layer("Data", "AnnotatedData", bottoms=0, tops=(1, 2), note="Reads LMDB; LevelDB is an input only.")
+def lmdb_data(layer: Layer) -> Translation:
+    param = layer.proto.data_param
+    labels = (1, 1, 1, 8) if layer.proto.type == "AnnotatedData" else (param.batch_size,)
+    return _batches(layer, param.batch_size, _probed(layer, param.source) or [_transformed(layer)], labels)
+
+
+@register_layer("ImageData", bottoms=0, tops=(1, 2), note="Reads its list of images.")
+def image_data(layer: Layer) -> Translation:
+    param = layer.proto.image_data_param
+    declared = _transformed(layer, (3 if param.is_color else 1, param.new_height, param.new_width))
+    return _batches(layer, param.batch_size, _probed(layer, param.source) or [declared], (param.batch_size,))
+
+
+@register_layer("HDF5Data", bottoms=0, tops=(1, MANY), note="Reads its list of files.")
+def hdf5_data(layer: Layer) -> Translation:
+    param = layer.proto.hdf5_data_param
+    return _batches(layer, param.batch_size, _probed(layer, param.source) or [(0, 0, 0)], (param.batch_size,))
+
+
+@register_layer("WindowData", bottoms=0, tops=2, note="An input only.")
+def window_data(layer: Layer) -> Translation:
+    batch = layer.proto.window_data_param.batch_size
+    return _batches(layer, batch, [_transformed(layer, (3, 0, 0))], (batch,))
+
+
+@register_layer("VideoData", bottoms=0, note="An input only.")
+def video_data(layer: Layer) -> Translation:
+    return _batches(layer, layer.proto.data_param.batch_size, [_transformed(layer, (3, 0, 0))], ())
+
+
+def _batches(layer: Layer, batch: int, items: list[Shape], labels: Shape) -> Translation:
+    layer.require(batch, "needs a batch_size")
+    return Translation(None, [(batch, *item) for item in items] + [labels] * (len(layer.proto.top) - len(items)))
+
+
+def _probed(layer: Layer, source: str) -> list[Shape]:
+    """The shapes of the source's first example. A source that cannot be read is a fault only once a batch is due."""
+    if locate(source, layer.path.parent):
+        from converters.data.feeds import open_feed
+
+        with suppress(CaffeError):
+            return open_feed(layer).item_shapes()
+    return []
+
+
+def _transformed(layer: Layer, source: Shape = (0, 0, 0)) -> Shape:
+    """(C, H, W) after transform_param."""
+    param = layer.proto.transform_param
+    channels = len(param.mean_value) if len(param.mean_value) > 1 else source[0]
+    return (
+        1 if param.force_gray else 3 if param.force_color else channels,
+        param.crop_h or param.crop_size or param.resize_param.height or source[1],
+        param.crop_w or param.crop_size or param.resize_param.width or source[2],
+    )

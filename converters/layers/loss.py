@@ -6,8 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from converters.errors import ShapeNeeded
 from converters.formats.schema import enum_name, optional
-from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.registry import Layer, Shape, Translation, register_layer
 
 
 def normalized(total: Tensor, mode: str, batch: int, full: int, valid: Tensor) -> Tensor:
@@ -62,8 +63,17 @@ class EuclideanLoss(nn.Module):
 
 
 class SmoothL1Loss(nn.Module):
-    def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        return nn.functional.smooth_l1_loss(a, b.reshape(a.shape), reduction="sum") / a.shape[0]
+    """The knee is at 1 / sigma ** 2. Faster R-CNN's two weights apply to the difference and to its loss."""
+
+    def __init__(self, sigma: float = 1.0) -> None:
+        super().__init__()
+        self.knee = 1 / sigma**2
+
+    def forward(self, a: Tensor, b: Tensor, *weights: Tensor) -> Tensor:
+        inside, outside = (weight.detach().reshape(a.shape) for weight in weights) if weights else (1, 1)
+        distance = ((a - b.reshape(a.shape)) * inside).abs()
+        terms = torch.where(distance < self.knee, distance * distance / (2 * self.knee), distance - self.knee / 2)
+        return (terms * outside).sum() / a.shape[0]
 
 
 class HingeLoss(nn.Module):
@@ -121,14 +131,16 @@ def normalization(layer: Layer, default: str = "VALID") -> str:
     return {None: default, True: "VALID", False: "BATCH_SIZE"}[optional(param, "normalize")]
 
 
-def _require_labels(layer: Layer, count: int, bottom: int = 1) -> None:
-    shape = layer.shapes[bottom]
-    layer.require(math.prod(shape) == count, f"{layer.shape} needs {count} target values, not a blob of shape {shape}")
+def _require_labels(layer: Layer, wanted: Shape, bottom: int = 1) -> None:
+    count, shape = math.prod(wanted), layer.shapes[bottom]
+    if math.prod(shape) != count:
+        error = layer.error(f"{layer.shape} needs {count} target values, not a blob of shape {shape}")
+        raise ShapeNeeded(str(error), layer.proto.bottom[bottom], wanted)
 
 
 def _class_axis(layer: Layer, axis: int) -> int:
     axis = layer.axis(axis)
-    _require_labels(layer, math.prod(layer.shape) // layer.shape[axis])
+    _require_labels(layer, layer.shape[:axis] + layer.shape[axis + 1 :])
     return axis
 
 
@@ -141,33 +153,41 @@ def softmax_with_loss(layer: Layer) -> Translation:
 
 @register_layer("SigmoidCrossEntropyLoss", bottoms=2, loss=True)
 def sigmoid_cross_entropy_loss(layer: Layer) -> Translation:
-    _require_labels(layer, math.prod(layer.shape))
+    _require_labels(layer, layer.shape)
     ignored = optional(layer.proto.loss_param, "ignore_label")
     return Translation(partial(SigmoidCrossEntropyLoss, ignored, normalization(layer, "BATCH_SIZE")), [()])
 
 
-@register_layer("EuclideanLoss", "SmoothL1Loss", bottoms=2, loss=True)
-def distance_loss(layer: Layer) -> Translation:
-    _require_labels(layer, math.prod(layer.shape))
-    return Translation(partial(EuclideanLoss if layer.proto.type == "EuclideanLoss" else SmoothL1Loss), [()])
+@register_layer("EuclideanLoss", bottoms=2, loss=True)
+def euclidean_loss(layer: Layer) -> Translation:
+    _require_labels(layer, layer.shape)
+    return Translation(partial(EuclideanLoss), [()])
+
+
+@register_layer("SmoothL1Loss", bottoms=(2, 4), loss=True, note="Two bottoms, or Faster R-CNN's four with `sigma`.")
+def smooth_l1_loss(layer: Layer) -> Translation:
+    layer.require(len(layer.shapes) != 3, "a single weight bottom is not supported; give none, or inside and outside")
+    for bottom in range(1, len(layer.shapes)):
+        _require_labels(layer, layer.shape, bottom)
+    return Translation(partial(SmoothL1Loss, sigma=layer.proto.smooth_l1_loss_param.sigma), [()])
 
 
 @register_layer("HingeLoss", bottoms=2, loss=True)
 def hinge_loss(layer: Layer) -> Translation:
-    _require_labels(layer, layer.shape[layer.axis(0)])
+    _require_labels(layer, layer.shape[: layer.axis(0) + 1])
     return Translation(partial(HingeLoss, squared=enum_name(layer.proto.hinge_loss_param, "norm") == "L2"), [()])
 
 
 @register_layer("MultinomialLogisticLoss", bottoms=2, loss=True)
 def multinomial_logistic_loss(layer: Layer) -> Translation:
-    _require_labels(layer, layer.shape[layer.axis(0)])
+    _require_labels(layer, layer.shape[: layer.axis(0) + 1])
     return Translation(partial(MultinomialLogisticLoss), [()])
 
 
 @register_layer("ContrastiveLoss", bottoms=3, loss=True)
 def contrastive_loss(layer: Layer) -> Translation:
-    _require_labels(layer, math.prod(layer.shape))
-    _require_labels(layer, layer.shape[layer.axis(0)], bottom=2)
+    _require_labels(layer, layer.shape)
+    _require_labels(layer, layer.shape[: layer.axis(0) + 1], bottom=2)
     param = layer.proto.contrastive_loss_param
     return Translation(partial(ContrastiveLoss, param.margin, legacy=param.legacy_version), [()])
 

@@ -18,7 +18,9 @@ class BatchNorm(nn.Module):
     variance_sum: Tensor
     count: Tensor
 
-    def __init__(self, channels: int, eps: float, fraction: float, use_global_stats: bool | None = None) -> None:
+    def __init__(
+        self, channels: int, eps: float = 1e-5, fraction: float = 0.999, use_global_stats: bool | None = None
+    ) -> None:
         super().__init__()
         self.eps, self.fraction, self.use_global_stats = eps, fraction, use_global_stats
         self.register_buffer("mean_sum", torch.zeros(channels))
@@ -147,7 +149,7 @@ def batch_norm(layer: Layer) -> Translation:
     return Translation(build, layer.shapes)
 
 
-@register_layer("BN")
+@register_layer("BN", note="PSPNet's BatchNorm with slope and bias.")
 def affine_batch_norm(layer: Layer) -> Translation:
     param = layer.proto.bn_param
     filler = type(param.slope_filler)
@@ -158,7 +160,7 @@ def affine_batch_norm(layer: Layer) -> Translation:
     )
 
 
-@register_layer("Normalize")
+@register_layer("Normalize", note="With Caffe's gradient, which is not the derivative.")
 def normalize(layer: Layer) -> Translation:
     param = layer.proto.norm_param
     channels = layer.shape[layer.axis(1)]
@@ -171,6 +173,7 @@ def lrn(layer: Layer) -> Translation:
     param = layer.proto.lrn_param
     layer.require(param.local_size % 2 and param.local_size < 4096, "local_size must be odd and below 4096")
     across = enum_name(param, "norm_region") == "ACROSS_CHANNELS"
+    layer.require_room([n + param.local_size * ((i == 0) == across) for i, n in enumerate(layer.image_shape()[1:])])
     build = partial(LRN, param.local_size, param.alpha, param.beta, k=param.k if across else 1, across_channels=across)
     return Translation(build, [layer.image_shape()])
 
@@ -178,4 +181,5 @@ def lrn(layer: Layer) -> Translation:
 @register_layer("MVN")
 def mvn(layer: Layer) -> Translation:
     param = layer.proto.mvn_param
+    layer.axis(0 if param.across_channels else 1)
     return Translation(partial(MVN, param.across_channels, param.normalize_variance, param.eps), layer.shapes)

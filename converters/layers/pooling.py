@@ -77,7 +77,7 @@ def _method(layer: Layer, param: Message) -> str:
     return enum_name(param, "pool")
 
 
-@register_layer("Pooling")
+@register_layer("Pooling", note="MAX and AVE; `ceil_mode: false` and `round_mode: FLOOR` round down.")
 def pooling(layer: Layer) -> Translation:
     param = layer.proto.pooling_param
     method = _method(layer, param)
@@ -91,6 +91,7 @@ def pooling(layer: Layer) -> Translation:
     ceil = param.ceil_mode and enum_name(param, "round_mode") == "CEIL"
     out = pooled_size(tuple(size), kernel, stride, pad, ceil)
     layer.require(min(out) > 0, f"a bottom of shape {layer.shape} is too small for the kernel")
+    layer.require_room([channels, *((o - 1) * s + k for o, s, k in zip(out, stride, kernel, strict=True))])
     build: partial[nn.Module] = partial(Pooling, method, kernel=kernel, stride=stride, pad=pad, ceil=ceil)
     if method == "MAX" and all(2 * p <= k and s <= k for k, s, p in zip(kernel, stride, pad, strict=True)):
         # Within these bounds torch's own layer agrees with Caffe at every input size.

@@ -1,17 +1,18 @@
 """What a translation gets and gives, and the table of all translations."""
 
-import difflib
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from torch import nn
 
-from converters.errors import CaffeError
+from converters.errors import CaffeError, nearest
 from converters.formats.schema import Message
+from converters.limits import MAX_LIVE_VALUES
 
 Shape: TypeAlias = tuple[int, ...]
 Count: TypeAlias = int | tuple[int, float]  # exactly so many, or a range with both ends included
@@ -31,8 +32,13 @@ class Layer:
     def shape(self) -> Shape:
         return self.shapes[0]
 
-    def error(self, cause: str) -> CaffeError:
-        return CaffeError(f"{self.path}: layer {self.proto.name!r} ({self.proto.type}): {cause}")
+    def block(self, name: str) -> dict[str, Any]:
+        """A param block that the schema lacks, named in `register_layer`. A field given several times is a list."""
+        return next((json.loads(field.json) for field in self.proto.unknown_field if field.name == name), {})
+
+    def error(self, cause: str, line: int = 0) -> CaffeError:
+        where, kind = f"{self.path}:{line}" if line else self.path, repr(self.proto.type)[1:-1]
+        return CaffeError(f"{where}: layer {self.proto.name!r} ({kind}): {cause}")
 
     def require(self, condition: object, cause: str) -> None:
         if not condition:
@@ -42,6 +48,12 @@ class Layer:
         """Stop if one of these fields, which we do not implement, departs from its default."""
         for name in fields:
             self.require(getattr(message, name) == getattr(type(message)(), name), f"{name} is not supported")
+
+    def require_room(self, item: Sequence[int]) -> None:
+        """For a tensor, of this shape for each item of the batch, that the module makes on the way."""
+        self.require(
+            math.prod(item) <= MAX_LIVE_VALUES, f"{tuple(item)} exceeds the limit of {MAX_LIVE_VALUES:,} values"
+        )
 
     def axis(self, axis: int) -> int:
         """An axis of the first bottom, counted from the front."""
@@ -72,7 +84,7 @@ class Translation:
     backward_reads_top: bool = False  # Caffe's gradient depends on what the top holds at that time
 
 
-Translate: TypeAlias = Callable[[Layer], Translation | nn.Module]
+Translate: TypeAlias = Callable[[Layer], Translation | partial[nn.Module] | nn.Module]
 T = TypeVar("T", bound=Translate)
 
 
@@ -82,19 +94,31 @@ class LayerType:
     bottoms: Count
     tops: Count
     loss: bool
+    blocks: Sequence[str]
+    note: str
 
 
 LAYER_TYPES: dict[str, LayerType] = {}
 
+# Types of Caffe's own that we do not translate.
+REFUSED_TYPES = {
+    "HDF5Output": "it only writes its bottoms to a file; remove it, and they become outputs",
+    "InfogainLoss": "forks differ on whether it takes scores or probabilities",
+}
 
-def register_layer(*names: str, bottoms: Count = 1, tops: Count = 1, loss: bool = False) -> Callable[[T], T]:
-    """Register a callable from `Layer` to a `Translation`, or simply to a module, under these type names.
 
-    A `Python` layer is registered as "module.layer", after its python_param. `loss` gives the first top weight 1.
+def register_layer(
+    *names: str, bottoms: Count = 1, tops: Count = 1, loss: bool = False, blocks: Sequence[str] = (), note: str = ""
+) -> Callable[[T], T]:
+    """Register a callable from `Layer` to a `Translation`, or simply to `partial(Module, ...)`, under these type names.
+
+    It may also return a module, which serves `Net` and ONNX but cannot be written as source. A `Python` layer is
+    registered as "module.layer", after its python_param. `loss` gives the first top weight 1. `blocks` names the
+    type's own param blocks, for `Layer.block`. `note` is its remark in the table of layers.
     """
 
     def register(translate: T) -> T:
-        LAYER_TYPES.update(dict.fromkeys(names, LayerType(translate, bottoms, tops, loss)))
+        LAYER_TYPES.update(dict.fromkeys(names, LayerType(translate, bottoms, tops, loss, blocks, note)))
         return translate
 
     return register
@@ -104,11 +128,18 @@ def find_type(layer: Layer) -> LayerType:
     proto = layer.proto
     name = f"{proto.python_param.module}.{proto.python_param.layer}" if proto.type == "Python" else proto.type
     if name not in LAYER_TYPES:
-        by_lower_case = {known.lower(): known for known in LAYER_TYPES}
-        nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)[0]
-        hint = "" if proto.type == "Python" else f"the nearest known is {by_lower_case[nearest]!r}; "
-        raise layer.error(f"unknown layer type; {hint}add your own with converters.register_layer({name!r})")
+        cause = f"unknown layer type; the nearest known is {nearest(name, LAYER_TYPES)!r}"
+        if proto.type == "Python":
+            cause = "a Python layer needs a PyTorch module in its place"
+        elif name in REFUSED_TYPES:
+            cause = f"not supported: {REFUSED_TYPES[name]}"
+        raise layer.error(f"{cause}; add your own with converters.register_layer({name!r}) and --plugin")
     kind = LAYER_TYPES[name]
+    for field in proto.unknown_field:
+        if field.name not in kind.blocks:
+            raise layer.error(
+                f"the field {field.name} is not supported; the nearest known is {field.nearest}", field.line
+            )
     # Caffe makes up the top of a loss that names none.
     top_count = len(proto.top) or int(kind.loss)
     for noun, allowed, given in (("bottom", kind.bottoms, len(proto.bottom)), ("top", kind.tops, top_count)):

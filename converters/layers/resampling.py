@@ -55,7 +55,7 @@ class ROIPooling(nn.Module):
         return bins.clamp(0, limit).long().tolist()
 
 
-@register_layer("Interp", bottoms=(1, 2))
+@register_layer("Interp", bottoms=(1, 2), note="From PSPNet: bilinear, with aligned corners.")
 def interp(layer: Layer) -> Translation:
     param = layer.proto.interp_param
     shape = layer.image_shape()
@@ -70,7 +70,7 @@ def interp(layer: Layer) -> Translation:
     return Translation(build, [(*shape[:2], *out)])
 
 
-@register_layer("Upsample", bottoms=(1, 2))
+@register_layer("Upsample", bottoms=(1, 2), note="Nearest neighbour; SegNet's unpooling is refused.")
 def upsample(layer: Layer) -> Translation:
     layer.require(len(layer.shapes) == 1, "SegNet's unpooling with a mask bottom is not supported")
     scale = layer.proto.upsample_param.scale
@@ -78,7 +78,7 @@ def upsample(layer: Layer) -> Translation:
     return Translation(partial(nn.Upsample, scale_factor=scale), [(batch, channels, height * scale, width * scale)])
 
 
-@register_layer("ROIPooling", bottoms=2)
+@register_layer("ROIPooling", bottoms=2, note="From Fast R-CNN.")
 def roi_pooling(layer: Layer) -> Translation:
     param = layer.proto.roi_pooling_param
     layer.require(math.prod(layer.shapes[1][1:]) == 5, f"regions need five values each, not {layer.shapes[1]}")

@@ -120,6 +120,15 @@ class BatchReindex(nn.Module):
         return x.index_select(0, indices.long())
 
 
+class Filter(nn.Module):
+    """Keep the items of each bottom at which the last bottom is not 0."""
+
+    def forward(self, *bottoms: Tensor) -> Tensor | tuple[Tensor, ...]:
+        chosen = bottoms[-1].flatten().nonzero()[:, 0]
+        tops = tuple(x.index_select(0, chosen) for x in bottoms[:-1])
+        return tops[0] if len(tops) == 1 else tops
+
+
 def _with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
@@ -213,7 +222,7 @@ def crop(layer: Layer) -> Translation:
     return Translation(partial(Crop, axis, offsets), [shape[:axis] + like[axis:]])
 
 
-@register_layer("CropCenter")
+@register_layer("CropCenter", note="From waifu2x: crops `crop_size` from both ends of each axis.")
 def crop_center(layer: Layer) -> Translation:
     margins = tuple(layer.proto.crop_center_param.crop_size)
     layer.require(len(margins) == len(layer.shape), "needs one crop_size for each axis")
@@ -221,7 +230,7 @@ def crop_center(layer: Layer) -> Translation:
     return Translation(partial(CropCenter, margins), [shape])
 
 
-@register_layer("ShuffleChannel")
+@register_layer("ShuffleChannel", note="From ShuffleNet.")
 def shuffle_channel(layer: Layer) -> Translation:
     groups, channels = layer.proto.shuffle_channel_param.group, layer.shape[layer.axis(1)]
     layer.require(groups and channels % groups == 0, f"group {groups} does not divide {channels} channels")
@@ -232,3 +241,11 @@ def shuffle_channel(layer: Layer) -> Translation:
 def batch_reindex(layer: Layer) -> Translation:
     layer.require(len(layer.shapes[1]) == 1, "the indices must have one axis")
     return Translation(partial(BatchReindex), [_with_size(layer.shape, layer.axis(0), layer.shapes[1][0])])
+
+
+@register_layer("Filter", bottoms=(2, MANY), tops=(1, MANY))
+def filter_(layer: Layer) -> Translation:
+    *shapes, selector = layer.shapes
+    fitting = all(shape[:1] == selector[:1] == (math.prod(selector),) for shape in shapes)
+    layer.require(fitting, f"the last bottom needs one value for each item of the others: {list(layer.shapes)}")
+    return Translation(partial(Filter), shapes)

@@ -1,0 +1,42 @@
+"""Filling an output folder with finished files, without costing the user one of theirs."""
+
+import filecmp
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from converters.errors import CaffeError
+
+
+@contextmanager
+def staged(folder: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch folder whose files move to `folder` if the block succeeds, and are dropped if it does not."""
+    try:
+        target = folder.resolve()
+        anchor = next(path for path in (target, *target.parents) if path.exists())
+        scratch = anchor / f".partial-{uuid.uuid4().hex[:8]}"
+        scratch.mkdir()
+        try:
+            yield scratch
+            _publish(scratch, folder, overwrite)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise CaffeError(f"{folder}: cannot be written: {error.strerror or error}") from None
+
+
+def _publish(scratch: Path, folder: Path, overwrite: bool) -> None:
+    if not folder.exists():
+        folder.resolve().parent.mkdir(parents=True, exist_ok=True)
+        scratch.rename(folder.resolve())
+        return
+    moves = {file: folder / file.name for file in sorted(scratch.iterdir())}
+    for file, target in moves.items():
+        if target.is_dir():
+            raise CaffeError(f"{target}: is a folder; choose another -o")
+        if target.exists() and not overwrite and not filecmp.cmp(file, target, shallow=False):
+            raise CaffeError(f"{target}: exists with other content; choose another -o, or replace it with --force")
+    for file, target in moves.items():
+        file.replace(target)

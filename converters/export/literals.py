@@ -1,0 +1,69 @@
+"""Values and names as Python source. Whatever a prototxt says ends up in a literal or a cleaned name, never as code."""
+
+import inspect
+import json
+import keyword
+import math
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+
+class Identifiers:
+    """Gives each name a distinct identifier that is as near to it as Python allows."""
+
+    def __init__(self, reserved: Iterable[str], prefix: str) -> None:
+        self.taken, self.prefix, self.repeats = {*reserved, *keyword.kwlist}, prefix, dict[str, int]()
+
+    def new(self, name: str) -> str:
+        stem = re.sub("[^0-9A-Za-z_]+", "_", name).strip("_")
+        stem = identifier = stem if stem[:1].isalpha() else f"{self.prefix}_{stem}".rstrip("_")
+        while identifier in self.taken:
+            self.repeats[stem] = self.repeats.get(stem, 1) + 1
+            identifier = f"{stem}_{self.repeats[stem]}"
+        self.taken.add(identifier)
+        return identifier
+
+
+def literal(value: Any, name_of: Callable[[Any], str] | None = None) -> str:
+    """`name_of` names a class or function. A value with no literal form is a ValueError."""
+    match value:
+        case None | bool() | int():
+            return repr(value)
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
+        case float():
+            # A prototxt's 0.1 arrives as the float32 nearest to it.
+            single = abs(value) < 3e38 and float(np.float32(value)) == value
+            return repr(float(str(np.float32(value))) if single else float(value))
+        case str():
+            return json.dumps(value) if value.isascii() else ascii(value)
+        case tuple():
+            return f"({', '.join(literal(item, name_of) for item in value)}{',' * (len(value) == 1)})"
+        case list():
+            return f"[{', '.join(literal(item, name_of) for item in value)}]"
+        case dict():
+            return "{" + ", ".join(f"{literal(key)}: {literal(item, name_of)}" for key, item in value.items()) + "}"
+    if name_of and (inspect.isclass(value) or inspect.isfunction(value)):
+        return name_of(value)
+    raise ValueError(f"an argument of type {type(value).__name__} cannot be written as source")
+
+
+def call(build: partial[Any], name_of: Callable[[Any], str]) -> str:
+    """The call that `build` stands for, less the keywords that repeat a default."""
+    parameters = inspect.signature(build.func).parameters
+    # A bare True or None says nothing, so from the first one on the arguments get their names.
+    names = [name for name, parameter in parameters.items() if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    cryptic = (
+        i for i, value in enumerate(build.args) if isinstance(value, bool | None) and len(build.args) <= len(names)
+    )
+    bare = next(cryptic, len(build.args))
+    arguments = [literal(value, name_of) for value in build.args[:bare]]
+    for name, value in (dict(zip(names[bare:], build.args[bare:], strict=False)) | build.keywords).items():
+        text, default = literal(value, name_of), parameters[name].default if name in parameters else ...
+        if not isinstance(default, type(value)) or text != literal(default, name_of):
+            arguments.append(f"{name}={text}" if name.isidentifier() else f"**{{{literal(name)}: {text}}}")
+    return f"{name_of(build.func)}({', '.join(arguments)})"

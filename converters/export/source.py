@@ -1,0 +1,171 @@
+"""A net as model.py and model.safetensors, checked against `Net`."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+import torch
+from google.protobuf.json_format import MessageToDict
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from converters.errors import CaffeError, first_line
+from converters.export.definitions import Definitions
+from converters.export.literals import Identifiers, call, literal
+from converters.export.subnet import Subnet, largest_difference, run_sample, sample_inputs, with_batch
+from converters.graph import Node
+from converters.layers.convolution import InnerProduct
+from converters.net import Net
+
+SOURCE_FILE, WEIGHTS_FILE = "model.py", "model.safetensors"
+
+_TEMPLATE = '''\
+"""A Caffe net in PyTorch. It needs torch and safetensors.
+
+    outputs = load()({example})  # a dict of tensors by blob name
+
+Caffe reads images as (N, C, H, W) floats from 0 to 255, in BGR order, and most nets subtract a mean. The model takes
+its input after such steps. Call `.train()` on it to fine-tune; blobs with lr_mult 0 start frozen.
+"""
+
+{imports}
+
+{constants}
+
+
+class Model(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+{modules}
+
+    def forward({parameters}) -> dict[str, Tensor]:
+{steps}
+
+
+def load(weights: str | Path = Path(__file__).with_name("{weights}")) -> Model:
+    model = Model()
+    load_model(model, weights)
+    return model.{mode}()
+{loss}{definitions}'''
+
+_LOSS = '''
+
+def loss(outputs: dict[str, Tensor]) -> Tensor:
+    """The objective that Caffe minimises."""
+    return sum(outputs[name].sum() * weight for name, weight in LOSS_WEIGHTS.items())
+'''
+
+
+def export_source(net: Net, folder: Path, outputs: Sequence[str] | None = None) -> float:
+    """Write the two files. Returns their largest difference from the net, as a share of a blob's magnitude."""
+    subnet = Subnet(net, outputs)
+    text, weights = _Writer(net, subnet).write()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / SOURCE_FILE).write_text(text, encoding="utf-8")
+    save_file(weights, folder / WEIGHTS_FILE)
+    (folder / WEIGHTS_FILE).chmod((folder / SOURCE_FILE).stat().st_mode)  # safetensors leaves it to the owner alone
+    shapes = with_batch(subnet.inputs, 1)
+    try:
+        expected = run_sample(Subnet(net, outputs), shapes)
+    except CaffeError:  # the net holds its batch size
+        shapes = subnet.inputs
+        expected = run_sample(subnet, shapes)
+    try:
+        with torch.no_grad(), torch.random.fork_rng([]):
+            actual = import_model(folder).load().eval()(*sample_inputs(shapes))
+        pairs = zip(subnet.outputs, expected, strict=True)
+        return max(largest_difference(name, blob, actual[name]) for name, blob in pairs)
+    except Exception as error:  # it runs a user's classes
+        raise CaffeError(f"{net.path}: the written source fails its check: {first_line(error)}") from error
+
+
+def import_model(folder: Path) -> ModuleType:
+    """The folder's model.py as a module, without leaving a __pycache__ there."""
+    module = ModuleType("model")
+    module.__file__ = str(folder / SOURCE_FILE)
+    exec(compile((folder / SOURCE_FILE).read_bytes(), module.__file__, "exec"), vars(module))
+    return module
+
+
+class _Writer:
+    def __init__(self, net: Net, subnet: Subnet) -> None:
+        self.net, self.subnet, self.definitions = net, subnet, Definitions()
+        self.attributes = Identifiers(dir(nn.Module()), "layer")
+        variables = Identifiers(["self"], "blob")
+        blobs = dict.fromkeys([*subnet.inputs, *(top for node in subnet.nodes for top in node.tops)])
+        # Names that need no cleaning go first, so that they stay as they are.
+        self.variables = {name: variables.new(name) for name in sorted(blobs, key=lambda name: not name.isidentifier())}
+        self.modules: list[str] = []
+        self.steps: list[str] = []
+        self.blobs: dict[Tensor, str] = {}  # each with its first attribute path
+
+    def write(self) -> tuple[str, dict[str, Tensor]]:
+        subnet, losses = self.subnet, {k: v for k, v in self.net.loss_weights.items() if k in self.subnet.outputs}
+        for node in subnet.nodes:
+            if node.module is not None:
+                self._add(node, node.module)
+        results = ", ".join(f"{literal(name)}: {self.variables[name]}" for name in subnet.outputs)
+        constants = {
+            "INPUT_SHAPES": dict(subnet.inputs),
+            "PREPROCESSING": self._preprocessing(),
+            "LOSS_WEIGHTS": losses,
+        }
+        inputs, statements = [self.variables[name] for name in subnet.inputs], self.definitions.statements
+        definitions = ["# The layers that torch lacks or computes differently.", *statements] if statements else []
+        text = _TEMPLATE.format(
+            example=", ".join(inputs),
+            imports="\n".join(self.definitions.import_lines()),
+            constants="\n".join(f"{name} = {literal(value)}" for name, value in constants.items() if value),
+            modules=_indented(self.modules),
+            parameters=", ".join(["self", *(f"{name}: Tensor" for name in inputs)]),
+            steps=_indented([*self.steps, f"return {{{results}}}"]),
+            loss=_LOSS if losses else "",
+            weights=WEIGHTS_FILE,
+            mode="train" if self.net.phase == "TRAIN" else "eval",
+            definitions="".join(f"\n\n{text}\n" for text in definitions),
+        )
+        return text, {path: blob.detach().float().contiguous() for blob, path in self.blobs.items()}
+
+    def _preprocessing(self) -> Mapping[str, object]:
+        """Each data layer's transform_param, for the reader."""
+        protos = [node.layer.proto for node in self.subnet.nodes if node.module is None]
+        return {
+            x.top[0]: MessageToDict(x.transform_param, preserving_proto_field_name=True)
+            for x in protos
+            if x.transform_param.ListFields()
+        }
+
+    def _add(self, node: Node, module: nn.Module) -> None:
+        attribute, build = self.attributes.new(node.name), node.translation.build
+        if build is None:
+            raise node.layer.error(
+                "to be written as source, its translation must return partial(Class, ...), no module"
+            )
+        bottoms = [self.variables[name] for name in node.bottoms]
+        for index, propagates in enumerate(node.layer.proto.propagate_down):
+            bottoms[index] += "" if propagates else ".detach()"
+        if isinstance(module, InnerProduct) and not module.transpose:
+            build = partial(nn.Linear, *build.args, bias=module.bias is not None)
+            bottoms[0] += f".flatten({module.axis})" if len(node.layer.shape) > module.axis + 1 else ""
+        try:
+            renamed = f"  # {literal(node.name)}" if attribute != node.name else ""
+            self.modules.append(f"self.{attribute} = {call(build, self.definitions.name_of)}{renamed}")
+        except ValueError as error:
+            raise node.layer.error(f"cannot be written as source: {error}") from None
+        for key, blob in module.state_dict(keep_vars=True).items():
+            path = f"{attribute}.{key}"
+            if self.blobs.setdefault(blob, path) != path:
+                self.modules.append(f"{_access(path)} = {_access(self.blobs[blob])}")
+            elif isinstance(blob, nn.Parameter) and not blob.requires_grad:
+                self.modules.append(f"{_access(path)}.requires_grad_(False)")
+        tops = ", ".join(self.variables[name] for name in node.tops)
+        self.steps.append(f"{tops}{' = ' * bool(tops)}self.{attribute}({', '.join(bottoms)})")
+
+
+def _access(path: str) -> str:
+    return "self" + "".join(f"[{part}]" if part.isdecimal() else f".{part}" for part in path.split("."))
+
+
+def _indented(lines: Sequence[str]) -> str:
+    return "\n".join(" " * 8 + line for line in lines)

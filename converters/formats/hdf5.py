@@ -1,0 +1,43 @@
+"""Caffe's HDF5 files as plain arrays by path."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from converters.errors import CaffeError, first_line
+from converters.formats.files import PathLike, read_start, replacing
+from converters.limits import MAX_BINARY_BYTES
+
+HDF5_SUFFIXES = (".h5", ".hdf5")
+
+
+def is_hdf5(path: PathLike) -> bool:
+    return read_start(path).startswith(b"\x89HDF\r\n\x1a\n")
+
+
+def read_arrays(path: PathLike, group: str = "/") -> dict[str, np.ndarray]:
+    """Every data set under the group, by its path from there."""
+    import h5py
+
+    datasets = {}
+
+    def collect(key: str, node: h5py.HLObject) -> None:
+        if isinstance(node, h5py.Dataset):
+            datasets[key] = node
+
+    try:
+        with h5py.File(path, "r") as file:
+            file[group].visititems(collect)
+            if sum(max(node.nbytes, 4 * node.size) for node in datasets.values()) > MAX_BINARY_BYTES:
+                raise CaffeError(f"{path}: holds more than the limit of {MAX_BINARY_BYTES >> 20} MB")
+            return {key: np.asarray(node[()]) for key, node in datasets.items()}
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, OverflowError) as error:
+        cause = "it is truncated, damaged or an HDF5 file of another kind"
+        raise CaffeError(f"{path}: {cause}: {first_line(error)}") from None
+
+
+def write_arrays(path: PathLike, group: str, arrays: Mapping[str, np.ndarray]) -> None:
+    import h5py
+
+    with replacing(path) as scratch, h5py.File(scratch, "w") as file:
+        file.require_group(group).update(arrays)

@@ -1,0 +1,94 @@
+"""The prototxt2torch command. It imports torch only once the arguments are read, so that --help is quick."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__" and not __package__:
+    # Run as a file: its neighbours must not hide top-level modules, and the package need not be installed.
+    sys.path[:] = [str(Path(__file__).resolve().parents[1]), *sys.path[not sys.flags.safe_path :]]
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from converters.errors import CaffeError
+
+_EXAMPLES = """\b
+Examples:
+  prototxt2torch deploy.prototxt
+  prototxt2torch deploy.prototxt net.caffemodel -o out
+  prototxt2torch deploy.prototxt net.caffemodel -o out --onnx
+  prototxt2torch train_val.prototxt net.caffemodel -o out --output fc8
+  prototxt2torch net.prototxt --input-shape 1,3,224,224 --plugin my_layers.py
+"""
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+class Phase(StrEnum):
+    TRAIN = "TRAIN"
+    TEST = "TEST"
+
+
+@app.command(epilog=_EXAMPLES, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
+def prototxt2torch(
+    prototxt: Annotated[Path, Argument(metavar="NET.prototxt", help="The net.")],
+    weights: Annotated[Path | None, Argument(metavar="WEIGHTS", help="A caffemodel or HDF5 file.")] = None,
+    folder: Annotated[
+        Path | None, Option("-o", "--out", metavar="DIR", help="Write DIR/model.py and DIR/model.safetensors.")
+    ] = None,
+    onnx: Annotated[bool, Option("--onnx", help="Also write DIR/model.onnx.")] = False,
+    input_shape: Annotated[
+        list[str] | None, Option(metavar="[NAME=]N,C,H,W", help="An input's shape. Repeat it for several.")
+    ] = None,
+    output: Annotated[
+        list[str] | None, Option(metavar="BLOB", help="A blob to give in place of the net's outputs. Repeatable.")
+    ] = None,
+    phase: Annotated[
+        Phase | None, Option(case_sensitive=False, help="TEST, unless the net has inputs in TRAIN only.")
+    ] = None,
+    stage: Annotated[list[str] | None, Option(metavar="NAME", help="A stage for the net's rules. Repeatable.")] = None,
+    level: Annotated[int, Option(metavar="N", help="The level for the net's rules.")] = 0,
+    plugin: Annotated[
+        list[Path] | None, Option(metavar="FILE.py", help="A file that calls register_layer. Repeatable.")
+    ] = None,
+    allow_missing_weights: Annotated[
+        bool, Option("--allow-missing-weights", help="Write the model even if WEIGHTS lacks some of its layers.")
+    ] = False,
+    force: Annotated[bool, Option("--force", help="Replace files in DIR that have other content.")] = False,
+) -> None:
+    """Convert a Caffe net to PyTorch source and ONNX, and check the result.
+
+    Without -o it prints each layer's shape, parameters and FLOPs, and which layers got weights.
+    """
+    from converters.conversion import Request, convert
+
+    request = Request(
+        prototxt=prototxt,
+        weights=weights,
+        folder=folder,
+        onnx=onnx,
+        input_shapes=input_shape or (),
+        outputs=output or (),
+        phase=phase.value if phase else None,
+        stages=stage or (),
+        level=level,
+        plugins=plugin or (),
+        allow_missing_weights=allow_missing_weights,
+        force=force,
+    )
+    try:
+        convert(request)
+    except CaffeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+def main() -> None:
+    app()
+
+
+if __name__ == "__main__":
+    main()
