@@ -17,11 +17,14 @@ class Recipe:
     solver: Mapping[str, Any]  # fields of SolverParameter
     crop: int = 0  # the side of a training crop; 0 trains on whole inputs with SSD's augmentation
     zoom: tuple[float, float] = (1, 1)  # the range of a crop's magnification
+    by_object: bool = False  # draw a box to crop round, in place of going through the images
     stages: tuple[int, ...] = (64, 128, 256, 512, 512)
     resnet_stages: tuple[int, ...] = (256, 512, 1024)
     fc: int = 1024
     neck: int = 256
+    frozen: int = 0  # VGG stages that keep their pretrained weights
     batch_norm: bool = False  # also in VGG and in RefineDet's transfer blocks
+    average_fraction: float = 0.999  # BatchNorm's; on a short schedule this would average over the whole run
     filler: str = "xavier"
     input_scale: float = 1
     pretrained: bool = True
@@ -80,6 +83,7 @@ _CPU_BDIG = Recipe(
     fc=64,
     neck=32,
     batch_norm=True,
+    average_fraction=0.98,
     filler="msra",
     input_scale=1 / 64,
 )
@@ -91,8 +95,8 @@ PROFILES: dict[str, dict[str, Recipe]] = {
     "demo": {"bdig": _DEMO, "ganet": _DEMO},
     "cpu": {"bdig": _CPU_BDIG, "ganet": _CPU_GANET},
     "gpu": {
-        "bdig": replace(_PAPER_BDIG, batch=16, iterations=2500, solver=_adam(2e-4, 100)),
-        "ganet": replace(_PAPER_GANET, iterations=2000, solver=_adam(2e-4, 100)),
+        "bdig": replace(_PAPER_BDIG, batch=16, iterations=2500, solver=_adam(2e-4, 100), average_fraction=0.98),
+        "ganet": replace(_PAPER_GANET, iterations=2000, solver=_adam(2e-4, 100), average_fraction=0.98),
     },
     "paper": {"bdig": _PAPER_BDIG, "ganet": _PAPER_GANET},
 }

@@ -22,3 +22,8 @@ if [[ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]]; then
     rm "$ROOT/.venv/installing"
     echo "$wanted" > "$stamp"
 fi
+
+# reproduce TABLE [OPTIONS]: runs and results stay in the checkout, from whichever folder the script is called.
+reproduce() {
+    exec "$PYTHON" -P -m repro table "$1" --runs "$ROOT/runs" --results "$ROOT/results" "${@:2}"
+}

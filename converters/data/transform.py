@@ -52,11 +52,14 @@ class Transform:
             self.mean = read_mean(path).transpose(1, 2, 0)
 
     def __call__(
-        self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, encoded: bool = True
+        self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, encoded: bool = True, focus: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The net's input as float32 (H, W, C), and the annotations in it. Caffe resizes encoded records only."""
+        """The net's input as float32 (H, W, C), and the annotations in it.
+
+        Caffe resizes encoded records only. `focus` is the one row that sample constraints look at, in place of all.
+        """
         if encoded:
-            image, rows = self._resample(image, rows, rng)
+            image, rows = self._resample(image, rows, rng, focus)
         height, width, channels = image.shape
         fitting = self.mean.shape in ((1,), (channels,), image.shape)
         self.layer.require(fitting, f"a mean of shape {self.mean.shape} does not fit images of shape {image.shape}")
@@ -77,7 +80,7 @@ class Transform:
             rows[:, [2, 4]] = 1 - rows[:, [4, 2]]
         return (pixels if self.param.scale == 1 else pixels * np.float32(self.param.scale)), rows
 
-    def _resample(self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _resample(self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None) -> tuple[np.ndarray, np.ndarray]:
         extent = np.array(image.shape[1::-1])
         canvas, offset, expand = extent, np.zeros(2, int), self.param.expand_param
         expanded = self.param.HasField("expand_param") and rng.random() < expand.prob and expand.max_expand_ratio > 1.01
@@ -85,7 +88,7 @@ class Transform:
             canvas = (extent * rng.uniform(1, expand.max_expand_ratio)).astype(int)
             offset = (rng.random(2) * (canvas - extent)).astype(int)
             rows = project(rows, np.concatenate([-offset / extent, (canvas - offset) / extent]), None)
-        window = sample_window(self.samplers, rows[:, 2:6], rng)
+        window = sample_window(self.samplers, rows[:, 2:6] if focus is None else rows[focus : focus + 1, 2:6], rng)
         view = _WHOLE if window is None else window
         # The view in whole pixels of the image; it reaches beyond the image where that was expanded.
         start, span = (view[:2] * canvas).astype(int), np.maximum(((view[2:] - view[:2]) * canvas).astype(int), 1)

@@ -11,9 +11,7 @@ RESNET_DEPTHS = (3, 4, 6)  # res2 to res4: GANet uses nothing deeper
 SIZE_ONLY = "pool1_size"  # a layer whose values are never used
 
 
-def vgg_conv(
-    net: NetBuilder, recipe: Recipe, name: str, x: str, channels: int, kernel: int = 3, **options: Any
-) -> str:
+def vgg_conv(net: NetBuilder, recipe: Recipe, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
     if recipe.batch_norm:
         return net.conv_bn_relu(name, x, channels, kernel, **options)
     suffix = name.removeprefix("conv").removeprefix("fc")
@@ -27,7 +25,10 @@ def vgg(net: NetBuilder, recipe: Recipe, stages: int = 5, tap: Callable[[str], s
         if stage > 1:
             x = net.max_pool(f"pool{stage - 1}", x)
         for index in range(1, depth + 1):
-            x = vgg_conv(net, recipe, f"conv{stage}_{index}", x, channels)
+            if stage > recipe.frozen:
+                x = vgg_conv(net, recipe, f"conv{stage}_{index}", x, channels)
+            else:
+                x = net.relu(net.freeze(net.conv(f"conv{stage}_{index}", x, channels)), f"relu{stage}_{index}")
         x = tap(x)
     return x
 
@@ -51,8 +52,7 @@ def resnet(net: NetBuilder, recipe: Recipe, stride_first: bool = False) -> list[
     x = net.max_pool("pool1", features[0], 3, pad=0 if stride_first else 1)
     if not stride_first:
         # torch rounds this size down; cropping to a 1 x 1 convolution of the same stride does that in any Caffe.
-        like = net.conv(SIZE_ONLY, features[0], 1, 1, stride=2, bias_term=False)
-        net.net.layer[-1].param[0].lr_mult = 0
+        like = net.freeze(net.conv(SIZE_ONLY, features[0], 1, 1, stride=2, bias_term=False))
         x = net.add("Crop", "pool1_crop", x, like)
     for stage, (depth, outer) in enumerate(zip(RESNET_DEPTHS, recipe.resnet_stages, strict=True), 2):
         for index, letter in enumerate("abcdef"[:depth]):

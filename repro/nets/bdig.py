@@ -27,8 +27,11 @@ class Bdig:
     family: ClassVar[str] = "bdig"
     backbone: ClassVar[str] = "vgg16"
 
+    def input_size(self, recipe: Recipe) -> int:
+        return recipe.size
+
     def build(self, name: str, recipe: Recipe, classes: int, training: bool) -> Message:
-        net = NetBuilder(name, recipe.filler)
+        net = NetBuilder(name, recipe)
         multibox.data_layer(net, recipe, training)
         features = self._features(net, recipe)
         heads = [f"{level.layer}_norm" if level.norm else level.layer for level in self.levels]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from converters.formats.schema import Message, pb
+from repro.profiles import Recipe
 
 WEIGHT = {"lr_mult": 1, "decay_mult": 1}
 BIAS = {"lr_mult": 2, "decay_mult": 0}
@@ -11,9 +12,9 @@ FIXED = {"lr_mult": 0, "decay_mult": 0}
 
 
 class NetBuilder:
-    def __init__(self, name: str, filler: str = "xavier") -> None:
+    def __init__(self, name: str, recipe: Recipe) -> None:
         self.net: Message = pb.NetParameter(name=name)
-        self.filler = filler
+        self.filler, self.average_fraction = recipe.filler, recipe.average_fraction
         self.channels: dict[str, int] = {}  # of each blob
 
     def add(self, kind: str, name: str, *bottoms: str, tops: Sequence[str] = (), **fields: Any) -> str:
@@ -35,11 +36,18 @@ class NetBuilder:
         self.channels[name] = channels
         return name
 
+    def freeze(self, x: str) -> str:
+        """Keep the weights of the latest layer, whose top is x, as they start."""
+        for spec in self.net.layer[-1].param:
+            spec.MergeFrom(pb.ParamSpec(**FIXED))
+        return x
+
     def relu(self, x: str, name: str = "") -> str:
         return self.add("ReLU", name or f"{x}_relu", x, tops=[x])
 
     def batch_norm(self, x: str, suffix: str = "") -> str:
-        self.add("BatchNorm", f"bn{suffix or '_' + x}", x, tops=[x])
+        param = {"moving_average_fraction": self.average_fraction}
+        self.add("BatchNorm", f"bn{suffix or '_' + x}", x, tops=[x], batch_norm_param=param)
         return self.add("Scale", f"scale{suffix or '_' + x}", x, tops=[x], scale_param={"bias_term": True})
 
     def conv_relu(self, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
@@ -80,6 +88,5 @@ class NetBuilder:
         """Bilinear doubling as a fixed Deconvolution, cropped to the size of `like`, be that odd or even."""
         channels, filler = self.channels[x], {"type": "bilinear"}
         options = {"pad": 0, "stride": 2, "group": channels, "bias_term": False, "weight_filler": filler}
-        doubled = self.conv(f"{name}_bilinear", x, channels, 4, "Deconvolution", **options)
-        self.net.layer[-1].param[0].MergeFrom(pb.ParamSpec(**FIXED))
+        doubled = self.freeze(self.conv(f"{name}_bilinear", x, channels, 4, "Deconvolution", **options))
         return self.add("Crop", name, doubled, like, crop_param={"axis": 2, "offset": [1]})

@@ -13,6 +13,9 @@ from repro.profiles import MEAN, Recipe
 STRIDE = 2
 LOSS_WEIGHTS = {"location": 1.0, "score": 1.0, "corners": 1.0, "background": 0.1}
 VOTING = {"stride": STRIDE, "mu": 0.5, "nms": 0.2, "epsilon": 0.3}
+NEGATIVES = 0.25
+TURNS = True
+BCE = 0
 BACKGROUND_ATTENTION = ("early", "mixed", "late")
 
 
@@ -29,7 +32,7 @@ class Ganet:
     family: ClassVar[str] = "ganet"
 
     def build(self, name: str, recipe: Recipe, classes: int, training: bool) -> Message:
-        net = NetBuilder(name, recipe.filler)
+        net = NetBuilder(name, recipe)
         if training:
             self._data_layer(net, recipe)
         else:
@@ -61,7 +64,7 @@ class Ganet:
             tops=["data", "label"],
             transform_param={"mean_value": MEAN, "scale": recipe.input_scale, "crop_size": recipe.crop, "mirror": True},
             data_param={"batch_size": recipe.batch},
-            python_param=_settings(zoom=recipe.zoom, negatives=0.125, noise=self.noise),
+            python_param=_settings(zoom=recipe.zoom, negatives=NEGATIVES, noise=self.noise, turns=TURNS),
         )
 
     def _merge(self, net: NetBuilder, name: str, deep: str, skip: str, width: int) -> str:
@@ -110,7 +113,9 @@ def _global_context(net: NetBuilder, name: str, x: str) -> str:
     logit = net.add("Flatten", f"{name}_flat", net.conv(f"{name}_logit", x, 1, 1))
     rows = net.reshape(f"{name}_rows", x, 0, 0, -1)
     rows = net.add("Permute", f"{name}_by_pixel", rows, permute_param={"order": [0, 2, 1]})
-    rows = net.add("Scale", f"{name}_weighted", rows, net.add("Softmax", f"{name}_mask", logit), scale_param={"axis": 0})
+    rows = net.add(
+        "Scale", f"{name}_weighted", rows, net.add("Softmax", f"{name}_mask", logit), scale_param={"axis": 0}
+    )
     rows = net.add("Permute", f"{name}_by_channel", rows, permute_param={"order": [0, 2, 1]})
     context = net.add("Reduction", f"{name}_context", rows, reduction_param={"axis": 2})
     context = net.conv(f"{name}_fc1", net.reshape(f"{name}_vector", context, 0, 0, 1, 1), max(channels // 4, 8), 1)
@@ -126,6 +131,15 @@ def _losses(net: NetBuilder, maps: dict[str, str], logits: list[str]) -> None:
     for name, blob in maps.items():
         kind = "IoULoss" if name == "location" else "DiceLoss"
         net.add(kind, f"{name}_loss", blob, f"{name}_target", loss_weight=[LOSS_WEIGHTS[name]])
+    if BCE:
+        net.add(
+            "SigmoidCrossEntropyLoss",
+            "bce",
+            "score_logit",
+            "score_target",
+            loss_weight=[BCE],
+            loss_param={"normalization": "FULL"},
+        )
     for logit in logits:
         weight = [LOSS_WEIGHTS["background"]]
         net.add("SigmoidCrossEntropyLoss", f"{logit}_loss", logit, "presence_target", loss_weight=weight)

@@ -63,7 +63,9 @@ class GANetTargets(nn.Module):
         real = (classes > 0).float()
         painted = paint(cores(boxes, self.stride), torch.cat([real[None], boxes.permute(2, 0, 1) * real]))
         count, edges = painted[:, :1], painted[:, 1:]
-        distances = torch.stack([x - edges[:, 0], y[:, None] - edges[:, 1], edges[:, 2] - x, edges[:, 3] - y[:, None]], 1)
+        distances = torch.stack(
+            [x - edges[:, 0], y[:, None] - edges[:, 1], edges[:, 2] - x, edges[:, 3] - y[:, None]], 1
+        )
         corners = paint(corner_regions(boxes), real)
         return count.clamp(max=1), distances.clamp(min=0) * (count == 1), corners.clamp(max=1), real.amax(1, True)
 

@@ -19,9 +19,12 @@ class Ssd:
     family: ClassVar[str] = "bdig"
     backbone: ClassVar[str] = "vgg16"
 
+    def input_size(self, recipe: Recipe) -> int:
+        return recipe.size if recipe.crop else 300
+
     def build(self, name: str, recipe: Recipe, classes: int, training: bool) -> Message:
-        net = NetBuilder(name, recipe.filler)
-        multibox.data_layer(net, recipe if recipe.crop else replace(recipe, size=300), training)
+        net = NetBuilder(name, recipe)
+        multibox.data_layer(net, replace(recipe, size=self.input_size(recipe)), training)
         x = vgg_fc(net, recipe, net.max_pool("pool5", vgg(net, recipe), 3, 1, pad=1), dilation=6)
         blobs = [multibox.normalize(net, "conv4_3_norm", "conv4_3", 20), x]
         for stage in range(6, 10):

@@ -1,39 +1,52 @@
 """A data set as the numbered batches that a net's data layer describes."""
 
-from collections.abc import Sequence
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+import cv2
 import numpy as np
+import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
+from converters import Solver
 from converters.data.transform import Transform, image_blob, label_blob
 from converters.graph import Node
 from repro.data.dataset import Sample
+from repro.errors import ReproError
 from repro.profiles import MEAN
 from repro.training.ganet_crops import GanetCrops
 
 IMAGE_CACHE_BYTES = 1200 << 20
+CROWD, RARE = 0.5, 0.5
+MAX_WORKERS = 14
+CALIBRATION_SAMPLES = 48
 
 
-class Batches:
+class Batches(Dataset[dict[str, Tensor]]):
     """Batch number n depends on the seed and n alone, so a resumed run needs no other state. Each epoch is shuffled."""
 
-    def __init__(self, node: Node, samples: Sequence[Sample], seed: int, cache_bytes: int = IMAGE_CACHE_BYTES) -> None:
+    def __init__(self, node: Node, samples: Sequence[Sample], seed: int, by_object: bool = False) -> None:
         self.tops, self.size = node.tops, node.layer.proto.data_param.batch_size
         self.samples, self.seed = samples, seed
         self.transform = GanetCrops(node.layer) if node.type == "GANetData" else Transform(node.layer, exact=False)
         self.order = lru_cache(2)(lambda epoch: np.random.default_rng([seed, 0, epoch]).permutation(len(samples)))
+        self.objects = ObjectSampler(samples) if by_object else None
         # Shuffled epochs defeat any eviction rule, so the first images to come simply stay.
         self.cache: dict[int, np.ndarray] = {}
-        self.room = cache_bytes
+        self.room = IMAGE_CACHE_BYTES
 
     def __getitem__(self, batch: int) -> dict[str, Tensor]:
         images, rows = zip(*map(self._example, range(batch * self.size, (batch + 1) * self.size)), strict=True)
         return dict(zip(self.tops, (image_blob(images), label_blob(rows)), strict=True))
 
     def _example(self, position: int) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng([self.seed, 1, position])
         epoch, place = divmod(position, len(self.samples))
-        index = int(self.order(epoch)[place])
+        index, focus = self.objects.draw(rng) if self.objects else (int(self.order(epoch)[place]), None)
         sample = self.samples[index]
         if (image := self.cache.get(index)) is None:
             image = _without_unlabelled_regions(sample)
@@ -41,7 +54,30 @@ class Batches:
                 self.cache[index], self.room = image, self.room - image.nbytes
         corners = sample.boxes / (sample.size * 2)
         rows = np.column_stack([sample.labels, np.zeros(len(corners)), corners, sample.difficult]).astype(np.float32)
-        return self.transform(image, rows, np.random.default_rng([self.seed, 1, position]))
+        return self.transform(image, rows, rng, focus=focus)
+
+
+class ObjectSampler:
+    """Draws a box to crop round. Crowded images come up more often than sparse ones, and rare classes more than
+    their share, both by a square root: a small crop of a uniformly drawn image shows too few of either.
+    """
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        counts = np.array([len(sample.boxes) for sample in samples])
+        labels = np.concatenate([sample.labels for sample in samples])
+        # An image without boxes gets one entry too, and gives a crop of background.
+        self.images = np.concatenate([np.repeat(np.arange(len(samples)), counts), np.flatnonzero(counts == 0)])
+        self.first = np.cumsum(counts) - counts
+        shares = np.bincount(labels)[labels] / len(labels)
+        weights = np.repeat(counts, counts) ** -CROWD * shares**-RARE
+        self.boxes = len(labels)
+        self.cumulative = np.cumsum(np.concatenate([weights, np.ones(len(self.images) - self.boxes)]))
+
+    def draw(self, rng: np.random.Generator) -> tuple[int, int | None]:
+        """An image's index, and the box's within it."""
+        entry = int(np.searchsorted(self.cumulative, rng.random() * self.cumulative[-1]))
+        image = int(self.images[entry])
+        return image, int(entry - self.first[image]) if entry < self.boxes else None
 
 
 def _without_unlabelled_regions(sample: Sample) -> np.ndarray:
@@ -54,3 +90,44 @@ def _without_unlabelled_regions(sample: Sample) -> np.ndarray:
         for left, top, right, bottom in regions.round().clip(0).astype(int):
             blanked[top:bottom, left:right] = source[top:bottom, left:right]
     return blanked
+
+
+def batch_feed(solver: Solver, samples: Sequence[Sample], by_object: bool) -> Callable[[int], dict[str, Tensor]]:
+    """The solver's feed. Beside a GPU, worker processes prepare batches ahead; on a CPU they would only compete."""
+    sources = [node for node in solver.net.nodes if node.module is None]
+    if [node.type for node in sources] not in (["AnnotatedData"], ["GANetData"]):
+        raise ReproError(f"{solver.net.path}: to train on a data set, the net needs one AnnotatedData layer")
+    workers = min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, MAX_WORKERS)
+    if solver.net.device.type == "cpu" or workers < 1:
+        return Batches(sources[0], samples, solver.param.random_seed).__getitem__
+    return Prefetched(
+        Batches(sources[0], samples, solver.param.random_seed), workers, int(os.environ.get("WORLD_SIZE", 1))
+    )
+
+
+class Prefetched:
+    """Makes the batches that follow the one asked for, `stride` apart, in worker processes."""
+
+    def __init__(self, batches: Batches, workers: int, stride: int) -> None:
+        self.batches, self.workers, self.stride = batches, workers, stride
+        self.expected = -1
+
+    def __call__(self, batch: int) -> dict[str, Tensor]:
+        if batch != self.expected:
+            loader: DataLoader[dict[str, Tensor]] = DataLoader(
+                self.batches,
+                batch_size=None,
+                sampler=range(batch, sys.maxsize, self.stride),
+                num_workers=self.workers,
+                pin_memory=torch.cuda.is_available(),
+                multiprocessing_context="fork",  # samples hold closures, which cannot be sent to a new process
+                worker_init_fn=lambda _: cv2.setNumThreads(0),
+            )
+            self.coming = iter(loader)
+        self.expected = batch + self.stride
+        return next(self.coming)
+
+
+def calibration_samples(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """The training images on which a count threshold is chosen."""
+    return samples[:: math.ceil(len(samples) / CALIBRATION_SAMPLES)]

@@ -16,21 +16,25 @@ class GanetCrops:
     """What a GANetData layer describes. It is called like `converters.data.transform.Transform`."""
 
     def __init__(self, layer: Layer) -> None:
-        values, self.param = settings(layer, "zoom", "negatives", "noise"), layer.proto.transform_param
+        values, self.param = settings(layer, "zoom", "negatives", "noise", "turns"), layer.proto.transform_param
         self.zoom, self.negatives, self.noise = values["zoom"], values["negatives"], values["noise"]
+        self.turns = values["turns"]
         self.side, self.mean = self.param.crop_size, tuple(self.param.mean_value)
 
-    def __call__(self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         extent = np.array(image.shape[1::-1])
         zoom = np.exp(rng.uniform(*np.log(self.zoom)))
         span = self.side / zoom / extent
-        start = self._place(span, rows[:, 2:6], rng)
+        start = self._place(span, rows[:, 2:6], rng, focus)
         rows = project(rows, np.concatenate([start, start + span]), _MOSTLY_VISIBLE)
         # OpenCV counts from pixel centres, boxes from pixel edges.
         matrix = np.column_stack([np.eye(2) * zoom, (0.5 - start * extent) * zoom - 0.5])
         if self.param.mirror and rng.random() < 0.5:
             matrix[0] = np.array([0, 0, self.side - 1]) - matrix[0]
             rows[:, [2, 4]] = 1 - rows[:, [4, 2]]
+        for _ in range(rng.integers(4) if self.turns else 0):
+            matrix = np.stack([matrix[1], np.array([0, 0, self.side - 1]) - matrix[0]])
+            rows[:, 2:6] = np.column_stack([rows[:, 3], 1 - rows[:, 4], rows[:, 5], 1 - rows[:, 2]])
         crop = cv2.warpAffine(image, matrix, (self.side, self.side), borderValue=self.mean).astype(np.float32)
         # Drawn last, so that nets with and without noise see the same crops.
         if self.noise and rng.random() < 0.5:
@@ -38,7 +42,7 @@ class GanetCrops:
         centred = crop.reshape(self.side, -1) - np.tile(np.float32(self.mean), self.side)
         return (centred * np.float32(self.param.scale)).reshape(crop.shape), rows
 
-    def _place(self, span: np.ndarray, boxes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _place(self, span: np.ndarray, boxes: np.ndarray, rng: np.random.Generator, focus: int | None) -> np.ndarray:
         """A window's top left corner: clear of all boxes for a negative crop, else round one box's centre."""
         low, high = np.minimum(1 - span, 0), np.maximum(1 - span, 0)
         if not len(boxes) or rng.random() < self.negatives:
@@ -46,7 +50,7 @@ class GanetCrops:
             clear = ~((starts < boxes[:, 2:]) & (starts + span > boxes[:, :2])).all(2).any(1)
             if clear.any():
                 return starts[clear.argmax(), 0]
-        centre = boxes[rng.integers(len(boxes))].reshape(2, 2).mean(0)
+        centre = boxes[rng.integers(len(boxes)) if focus is None else focus].reshape(2, 2).mean(0)
         return (centre - span * rng.uniform(0.05, 0.95, 2)).clip(low, high)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
@@ -23,7 +24,7 @@ CALIBRATION_SIDE = 192
 
 
 def backbone_net(source: Pretrained, recipe: Recipe) -> Net:
-    net = NetBuilder(source.backbone, recipe.filler)
+    net = NetBuilder(source.backbone, recipe)
     net.input(CALIBRATION_SIDE, CALIBRATION_SIDE)
     if source.backbone == "vgg16":
         backbones.vgg_fc(net, recipe, net.max_pool("pool5", backbones.vgg(net, recipe)))
@@ -39,6 +40,15 @@ def load_pretrained(net: Net, source: Pretrained) -> None:
     if missing := [name for name in net.params if name in needed and name not in weights]:
         raise ReproError(f"{source.file}: has no layer {missing[0]!r}; is it {source.backbone}?")
     net.load(weights, source.origin)
+
+
+def load_narrowed(net: Net, source: Pretrained, recipe: Recipe, samples: Sequence[Sample], cache: Path | None) -> None:
+    """Load the backbone narrowed to the recipe's width. All rows of a table share the file `cache`."""
+    with TemporaryDirectory() as scratch:
+        path = cache or Path(scratch, "backbone.caffemodel")
+        if not path.exists():
+            write_narrowed(source, recipe, samples, path)
+        net.load(path)
 
 
 def write_narrowed(source: Pretrained, recipe: Recipe, samples: Sequence[Sample], path: Path) -> None:

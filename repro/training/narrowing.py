@@ -98,7 +98,9 @@ def informative_channels(rows: Tensor, count: int) -> Tensor:
 def _fit(conv: nn.Conv2d, x: Tensor, target: Tensor) -> None:
     assert not isinstance(conv.padding, str)
     windows = nn.functional.pad(x, [conv.padding[0]] * 4)
-    for axis, (kernel, stride, dilation) in enumerate(zip(conv.kernel_size, conv.stride, conv.dilation, strict=True), 2):
+    for axis, (kernel, stride, dilation) in enumerate(
+        zip(conv.kernel_size, conv.stride, conv.dilation, strict=True), 2
+    ):
         windows = windows.unfold(axis, dilation * (kernel - 1) + 1, stride)[..., ::dilation]
     patches = windows.permute(0, 2, 3, 1, 4, 5)[_sampled(len(x), *windows.shape[2:4])].flatten(1)
     centred = patches - patches.mean(0)

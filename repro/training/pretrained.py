@@ -29,7 +29,9 @@ class Pretrained:
     @property
     def origin(self) -> str:
         """Names the weights on a page, and tells two files of one name apart."""
-        return f"{self.file.name} (SHA-256 {file_digest(self.file)[:12]})" if self.file else HUB_MODELS[self.backbone][0]
+        return (
+            f"{self.file.name} (SHA-256 {file_digest(self.file)[:12]})" if self.file else HUB_MODELS[self.backbone][0]
+        )
 
     @property
     def from_caffe(self) -> bool:

@@ -1,0 +1,39 @@
+"""The command `uav-repro`."""
+
+import sys
+
+import typer
+
+from converters.errors import CaffeError
+from repro.commands.detect import detect
+from repro.commands.evaluate import evaluate
+from repro.commands.table import prototxt, render, table
+from repro.commands.train import train
+from repro.data.command import data
+from repro.errors import ReproError
+
+app = typer.Typer(
+    help="""BDIG-Net and GANet, reproduced through a Caffe-faithful translator.
+
+    \b
+    uav-repro table bdig4
+    uav-repro train bdig --data ~/my-voc --out runs/mine
+    uav-repro detect runs/mine flight.mp4 --out found
+    """,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (table, train, detect, data, render, prototxt):
+    app.command()(command)
+app.command("eval")(evaluate)
+
+
+def main() -> None:
+    try:
+        app(prog_name="uav-repro")
+    except (CaffeError, ReproError) as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")

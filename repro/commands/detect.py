@@ -1,0 +1,84 @@
+"""`uav-repro detect`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from repro.commands import options
+from repro.errors import ReproError
+
+if TYPE_CHECKING:
+    from repro.detection.detector import Detector
+
+
+def detect(
+    run: Annotated[Path, Argument(help="A run folder, or an SSD or RefineDet deploy.prototxt.")],
+    source: Annotated[Path, Argument(help="An image, a video, or a folder of them.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the results.")],
+    threshold: Annotated[float | None, Option(help="The lowest score kept. Default: the run's, or 0.5.")] = None,
+    tile: options.Tile = True,
+    frame: Annotated[
+        tuple[int, int] | None, Option(metavar="W H", help="The size of a tile. Default: the largest training frame.")
+    ] = None,
+    draw: Annotated[bool, Option(help="Write pictures and videos with the boxes.")] = True,
+    attention: Annotated[bool, Option("--attention", help="Also picture the attention maps.")] = False,
+    weights: Annotated[Path | None, Option(help="For a prototxt: its caffemodel. Default: the one beside it.")] = None,
+    labels: Annotated[Path | None, Option(help="For a prototxt: its labelmap.prototxt.")] = None,
+    mean: Annotated[
+        tuple[float, float, float] | None,
+        Option(metavar="B G R", help="For a prototxt: subtracted from the pixels. Default: 104 117 123."),
+    ] = None,
+    scale: Annotated[float | None, Option(help="For a prototxt: multiplies the pixels next. Default: 1.")] = None,
+) -> None:
+    """Find and count objects in your own images or video.
+
+    \b
+    uav-repro detect runs/mine flight.mp4 --out found
+    uav-repro detect deploy.prototxt photos --weights ssd.caffemodel --out found
+    """
+    from dataclasses import replace
+
+    from repro.detection.detector import Detector
+    from repro.detection.footage import detect_footage
+
+    if run.is_file():
+        detector = _from_prototxt(run, weights, labels, mean, scale)
+    elif weights or labels or mean or scale:
+        raise ReproError(f"{run}: a run folder has its own --weights, --labels, --mean and --scale")
+    else:
+        detector = Detector.load(run, tile)
+    if frame and tile:
+        if min(frame) < 32:
+            raise ReproError("--frame: a tile needs at least 32 pixels a side")
+        detector.preprocessing = replace(detector.preprocessing, frame=frame)
+    if threshold is not None:
+        detector.threshold = threshold
+    if detect_footage(detector, source, out, draw, attention):
+        raise Exit(1)
+
+
+def _from_prototxt(
+    deploy: Path, weights: Path | None, labels: Path | None, mean: tuple[float, ...] | None, scale: float | None
+) -> "Detector":
+    from dataclasses import replace
+
+    from repro.detection.detector import Detector
+    from repro.nets.files import class_names
+    from repro.profiles import MEAN
+    from repro.run_folder import Preprocessing, RunFolder
+
+    if not (weights or labels or mean or scale) and RunFolder(deploy.parent).finished:
+        return Detector.load(deploy.parent)
+    beside = [weights] if weights else sorted(deploy.parent.glob("*.caffemodel"))
+    if len(beside) != 1:
+        raise ReproError(f"{deploy}: has {len(beside)} caffemodels beside it; name its own with --weights FILE")
+    detector = Detector(deploy, beside[0], Preprocessing(mean or MEAN, scale or 1, None), ())
+    output = next(node for node in detector.net.nodes if node.tops[:1] == detector.tops[:1])
+    if output.type == "DetectionOutput":
+        param, (*_, height, width) = output.layer.proto.detection_output_param, detector.net.inputs[detector.input]
+        if param.background_label_id != 0:
+            raise ReproError(f"{deploy}: background_label_id must be 0")
+        detector.preprocessing = replace(detector.preprocessing, size=(width, height))
+    detector.classes = class_names(labels, max(output.layer.proto.detection_output_param.num_classes - 1, 1))
+    return detector

@@ -1,0 +1,37 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from repro.training.job import Setup
+
+Data = Annotated[Path | None, Option(metavar="DIR", help="A data set's folder. Without it: generated scenes.")]
+Profile = Annotated[
+    str | None,
+    Option(help="demo, cpu, gpu or paper. Default: demo without --data; with it, gpu if there is one, else cpu."),
+]
+OneClass = Annotated[bool, Option("--one-class", help="Merge all classes into one.")]
+Vgg = Annotated[Path | None, Option(metavar="FILE", help="VGG-16 as a caffemodel. Default: timm's, downloaded once.")]
+Resnet = Annotated[Path | None, Option(metavar="FILE", help="ResNet-50 as a caffemodel. Default: timm's.")]
+Iterations = Annotated[int | None, Option(min=1, help="Train for this many iterations instead of the profile's.")]
+Tile = Annotated[bool, Option(help="Tile frames that are much larger than the training frames.")]
+
+
+def make_setup(
+    data: Path | None,
+    profile: str | None,
+    one_class: bool,
+    backbones: dict[str, Path | None],
+    changes: dict[str, int | None],
+    cache: Path | None = None,
+) -> "Setup":
+    from repro.data.load import load_dataset
+    from repro.machine import default_device
+    from repro.training.job import Setup
+
+    profile = profile or ("demo" if data is None else "gpu" if default_device().type == "cuda" else "cpu")
+    given = {name: value for name, value in changes.items() if value is not None}
+    return Setup(load_dataset(data, one_class), profile, backbones, given, cache)

@@ -1,0 +1,74 @@
+"""`uav-repro table`, `render` and `prototxt`."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from repro.commands import options
+from repro.errors import ReproError
+
+Results = Annotated[Path, Option(metavar="DIR", help="Where the pages and records go.")]
+
+
+def table(
+    name: Annotated[str, Argument(help="bdig2 to bdig8, ganet1 to ganet7, or all.")],
+    data: options.Data = None,
+    profile: options.Profile = None,
+    vgg: options.Vgg = None,
+    resnet: options.Resnet = None,
+    one_class: options.OneClass = False,
+    iterations: options.Iterations = None,
+    seeds: Annotated[int, Option(min=1, help="Runs for each row.")] = 1,
+    only: Annotated[list[str] | None, Option(metavar="NET", help="Run this net's rows only. May be repeated.")] = None,
+    shard: Annotated[str, Option(metavar="I/N", help="Take the I-th of N equal shares of the runs.")] = "1/1",
+    runs: Annotated[Path, Option(metavar="DIR", help="Where the run folders go.")] = Path("runs"),
+    results: Results = Path("results"),
+) -> None:
+    """Train and score a table's rows, and write its page. Finished rows are reused.
+
+    \b
+    uav-repro table bdig4
+    uav-repro table ganet7 --data ~/CARPK --profile gpu --seeds 3
+    """
+    from repro.tables.catalog import TABLES
+    from repro.tables.runner import plan, run_tables
+
+    if name != "all" and name not in TABLES:
+        raise ReproError(f"unknown table {name!r}; choose from {', '.join(TABLES)}, or all")
+    share = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not share or not 1 <= int(share[1]) <= int(share[2]):
+        raise ReproError(f"--shard {shard}: give I/N with I from 1 to N, such as 1/4")
+    tables = list(TABLES.values()) if name == "all" else [TABLES[name]]
+    pairs = plan(tables, seeds, only or (), (int(share[1]), int(share[2])))
+    backbones = {"vgg16": vgg, "resnet50": resnet}
+    setup = options.make_setup(data, profile, one_class, backbones, {"iterations": iterations}, runs / "backbones")
+    given = {"--vgg": vgg and vgg.name, "--resnet": resnet and resnet.name, "--iterations": iterations}
+    words = ["--one-class"] * one_class + [str(word) for pair in given.items() if pair[1] for word in pair]
+    run_tables(tables, setup, pairs, shlex.join(words), runs, results)
+
+
+def render(results: Results = Path("results")) -> None:
+    """Write the pages and plots again from their records, such as after copying in those of other shards.
+
+    \b
+    uav-repro render --results results
+    """
+    from repro.tables.site import write_site
+
+    if not (results / "records").is_dir():
+        raise ReproError(f"{results}: holds no records; `uav-repro table` makes them")
+    write_site(results)
+
+
+def prototxt(out: Annotated[Path, Option(metavar="DIR", help="Gets one folder for each net.")]) -> None:
+    """Write every net of both papers as prototxt, at the `paper` profile.
+
+    \b
+    uav-repro prototxt --out prototxt
+    """
+    from repro.nets.files import write_paper_files
+
+    write_paper_files(out)

@@ -1,0 +1,60 @@
+"""`uav-repro train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from repro.commands import options
+from repro.errors import ReproError
+
+
+def train(
+    net: Annotated[str, Argument(help="bdig, ganet, another row's net (a folder of prototxt/), or a solver.prototxt.")],
+    out: Annotated[Path, Option(metavar="RUN", help="The run folder.")],
+    data: options.Data = None,
+    profile: options.Profile = None,
+    vgg: options.Vgg = None,
+    resnet: options.Resnet = None,
+    weights: Annotated[
+        Path | None, Option(metavar="FILE", help="For a solver.prototxt: weights to start from.")
+    ] = None,
+    one_class: options.OneClass = False,
+    iterations: options.Iterations = None,
+    batch: Annotated[int | None, Option(min=1, help="Images in a batch instead of the profile's.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
+    exact: Annotated[bool, Option("--exact", help="Train in plain float32, without the tuned kernels.")] = False,
+    snapshot_seconds: Annotated[float, Option(min=0, help="The time between snapshots.")] = 30,
+) -> None:
+    """Train one net. After an interruption, the same command goes on from the last snapshot.
+
+    \b
+    uav-repro train bdig --data ~/my-voc --out runs/mine
+    uav-repro train models/refinedet/solver.prototxt --weights vgg.caffemodel --out runs/job
+    """
+    from repro.data.load import load_dataset, verify
+    from repro.nets.catalog import NETS
+    from repro.run_folder import RunFolder
+    from repro.training.caffe_job import caffe_job
+    from repro.training.train import train as run_job
+
+    if net in NETS:
+        _refuse(net, weights=weights)
+        changes = {"iterations": iterations, "batch": batch}
+        setup = options.make_setup(data, profile, one_class, {"vgg16": vgg, "resnet50": resnet}, changes)
+        job = setup.job(net, seed or 0)
+    elif Path(net).is_file():
+        _refuse("a solver.prototxt", profile=profile, vgg=vgg, resnet=resnet, batch=batch, seed=seed)
+        job = caffe_job(Path(net), data and load_dataset(data, one_class), weights, iterations)
+    else:
+        raise ReproError(f"{net}: neither a solver file nor one of the nets {', '.join(NETS)}")
+    if job.dataset:
+        verify(job.dataset)
+    run_job(job, RunFolder(out), snapshot_seconds, exact)
+    print(f"Trained: {out}")
+
+
+def _refuse(subject: str, **given: object) -> None:
+    for name, value in given.items():
+        if value is not None:
+            raise ReproError(f"--{name} does not apply to {subject}")

@@ -1,0 +1,39 @@
+"""Where a figure was measured: the device, the hardware and the commit."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).resolve().parents[1]
+RANK = int(os.environ.get("RANK", 0))  # under torchrun; only the first process writes results
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def hardware() -> str:
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    threads = torch.get_num_threads()
+    processor = named[1] if named else platform.machine()
+    return f"{processor} ({torch.backends.cpu.get_cpu_capability()}), {threads} thread{'s' * (threads > 1)}"
+
+
+def commit() -> str:
+    """The checkout's commit, marked if its code was edited; the release's number for an installed package."""
+    if not (ROOT / ".git").exists() or not shutil.which("git"):
+        return version("uav-repro")
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", "-C", ROOT, *arguments], capture_output=True, text=True).stdout.strip()
+
+    return git("rev-parse", "--short", "HEAD") + "+edits" * bool(git("status", "--porcelain", "converters", "repro"))

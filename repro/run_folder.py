@@ -1,0 +1,93 @@
+"""A run folder: all that is needed to use, score or resume one trained net. docs/training.md lists its files."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from converters.formats.files import write_atomically
+from repro.errors import ReproError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The net's input is (BGR pixels - mean) * scale. Pairs are width, height."""
+
+    mean: tuple[float, ...]
+    scale: float
+    size: tuple[int, int] | None  # what an image is warped to; None keeps its own size
+    frame: tuple[int, int] | None = None  # the size of a tile, for images much larger than it
+    object_size: int = 0  # nearly all objects are shorter than this, in the image's pixels
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    key: str  # a hash of all that determines the weights
+    net: str
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing | None  # None for a net that is not a detector
+    settings: dict[str, Any]
+    count_threshold: float = 0.5
+    training: dict[str, Any] = field(default_factory=dict)  # how it went; empty until it has ended
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self.solver = self.path / "solver.prototxt"
+        self.deploy = self.path / "deploy.prototxt"
+        self.weights = self.path / "weights.caffemodel"
+        self.log = self.path / "log.csv"
+        self.snapshots = self.path / "snapshots"
+        self.info_file = self.path / "run.json"
+
+    def read_info(self) -> RunInfo:
+        if not self.info_file.is_file():
+            raise ReproError(f"{self.path}: not a run folder (it has no run.json); `uav-repro train` makes one")
+        try:
+            stored = read_versioned(self.info_file, FORMAT_VERSION)
+            steps = stored["preprocessing"] and Preprocessing(**_with_tuples(stored["preprocessing"]))
+            return RunInfo(**_with_tuples(stored) | {"preprocessing": steps})
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ReproError(f"{self.info_file}: damaged: {error}") from None
+
+    def write_info(self, info: RunInfo) -> None:
+        write_atomically(self.info_file, json.dumps({"format": FORMAT_VERSION, **asdict(info)}, indent=2) + "\n")
+
+    @property
+    def finished(self) -> bool:
+        return self.info_file.is_file() and bool(self.read_info().training) and self.weights.is_file()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes out. The system frees the lock however this one ends."""
+        lock = FileLock(self.path / "run.lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise ReproError(f"{self.path}: another process is training in this folder") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON file of ours, less its "format" entry."""
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored.pop("format") > newest:
+            raise ReproError(f"{path}: written by a newer release of uav-repro; upgrade to open it")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ReproError(f"{path}: damaged: {error}") from None
+    return stored
+
+
+def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}

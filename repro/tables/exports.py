@@ -1,0 +1,40 @@
+"""A table's figures as CSV and LaTeX."""
+
+from collections.abc import Sequence
+
+from repro.tables.columns import cells, grid, metric_name
+from repro.tables.records import Section
+from repro.tables.table import Table
+from repro.text import csv_text, latex
+
+
+def as_csv(table: Table, sections: Sequence[Section]) -> str:
+    """One figure a line, since sections differ in their classes."""
+    lines: list[Sequence[object]] = [("data", "generated", "profile", "section", "row", "net", "figure", "value")]
+    for section in sections:
+        header, rows = grid(section, table)
+        where = (section.conditions.data, section.conditions.generated, section.conditions.profile, section.name)
+        for row, figures, difference in rows:
+            named = list(zip(header, figures, strict=True))
+            if difference:
+                metric = metric_name(table, table.metric)
+                named += [(f"difference in {metric}", difference.value), ("95% margin", difference.margin)]
+            label = row.label.replace("+ ", "with ", row.label.startswith("+"))
+            lines += [(*where, label, row.net, name, round(value, 3)) for name, value in named if value is not None]
+    return csv_text(lines)
+
+
+def as_latex(table: Table, sections: Sequence[Section]) -> str:
+    parts = []
+    for section in sections:
+        header, rows = grid(section, table)
+        lines = [["", *map(latex, header), rf"$\Delta$ {latex(metric_name(table, table.metric))}"]]
+        for row, figures, difference in rows:
+            change = str(difference or "").replace("±", r"\pm").replace("†", r"^\dagger")
+            lines.append([latex(row.label), *cells(header, figures), change and f"${change}$"])
+        head, *body = (" & ".join(line) + r" \\" for line in lines)
+        kind = "generated scenes" if section.conditions.generated else section.conditions.data
+        caption = latex(f"{table.name} reproduced on {kind}, profile {section.conditions.profile}, with 95% intervals.")
+        parts += [r"\begin{table}", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{l{'r' * (len(header) + 1)}}}"]
+        parts += [r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table}", ""]
+    return "\n".join(parts)

@@ -1,0 +1,87 @@
+"""A finished run, measured on its data set's test split."""
+
+import statistics
+import time
+
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from converters import Net
+from repro import machine
+from repro.data.dataset import Dataset, Detections
+from repro.data.load import merged
+from repro.detection.detector import Detector, as_detections
+from repro.detection.tiling import without_doubles
+from repro.evaluation.counting import best_count_threshold
+from repro.evaluation.score import score
+from repro.run_folder import RunFolder
+from repro.tables.records import Record
+from repro.training.batches import calibration_samples
+from repro.training.snapshots import read_log
+
+RESAMPLES = 200
+KAPPAS = range(5)
+_CURVE_POINTS = 50
+
+
+def measure(run: RunFolder, dataset: Dataset) -> Record:
+    info, detector = run.read_info(), Detector.load(run.path)
+    record = {"net": info.net, "seed": info.settings["seed"], "key": info.key, "backbone": info.settings["backbone"]}
+    record |= {"training": info.training, "count_threshold": info.count_threshold}
+    if "votes" in detector.tops:
+        record["by_kappa"] = _kappa_sweep(Detector.load(run.path, kappa=0), dataset)
+        record["score"] = record["by_kappa"][1]
+        as_one_class = record["score"]
+    else:
+        found = detector.detect_all(dataset.test)
+        as_one_class = record["score"] = score(dataset, found, info.count_threshold, RESAMPLES)
+        if len(dataset.classes) > 1:
+            as_one_class = score(merged(dataset), list(map(_as_vehicles, found)), resamples=RESAMPLES)
+    for part in ("metrics", "resampled"):
+        record["score"][part]["vehicle"] = as_one_class[part]["map"]
+    log = np.array([(row.iteration, row.loss) for row in read_log(run)])
+    record["loss"] = [part.mean(0).round(3).tolist() for part in np.array_split(log, min(len(log), _CURVE_POINTS))]
+    return record
+
+
+def _as_vehicles(found: Detections) -> Detections:
+    rows = np.column_stack([found.boxes, np.ones_like(found.scores), found.scores]).astype(np.float32)
+    return as_detections(without_doubles(rows))
+
+
+def _kappa_sweep(detector: Detector, dataset: Dataset) -> list[dict[str, Any]]:
+    """Each kappa only filters the rows of one pass, and gets a count threshold of its own from training images."""
+    seen = calibration_samples(dataset.train)
+    train, test = ([detector.rows(sample.read()) for sample in part] for part in (seen, dataset.test))
+    scores = []
+    for kappa in KAPPAS:
+        on_train, on_test = ([as_detections(rows[rows[:, 6] >= kappa]) for rows in part] for part in (train, test))
+        scores.append(score(dataset, on_test, best_count_threshold(seen, on_train, dataset.protocol), RESAMPLES))
+    return scores
+
+
+def cost(run: RunFolder, dataset: Dataset) -> dict[str, Any]:
+    """Size and speed at the deploy net's input size: the median over test images, from input tensor to detections."""
+    detector = Detector.load(run.path)
+    height, width = detector.net.inputs[detector.input][2:]
+    samples = dataset.test[:: max(len(dataset.test) // 8, 1)]
+    frames = [detector.prepare(cv2.resize(sample.read(), (width, height))) for sample in samples]
+    times = []
+    with torch.no_grad():
+        for frame in [frames[0], *frames]:
+            start = time.perf_counter()
+            detector.model(**{detector.input: frame})[detector.tops[0]].cpu()
+            times.append(time.perf_counter() - start)
+    return {
+        "parameters": sum(blob.numel() for blob in detector.net.parameters()),
+        "gflops": round(flops(detector.net) / 1e9, 2),
+        "ms": round(1000 * statistics.median(times[1:]), 1),
+        "hardware": machine.hardware(),
+    }
+
+
+def flops(net: Net) -> int:
+    return sum(node.translation.flops for node in net.nodes)

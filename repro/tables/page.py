@@ -1,0 +1,146 @@
+"""One table's Markdown page: the paper's figures, then a section for each data set and profile measured."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+from repro.nets.catalog import NETS
+from repro.profiles import PROFILES
+from repro.tables.columns import cells, grid, metric_name
+from repro.tables.comparison import judge, seed_spread
+from repro.tables.records import Record, Section
+from repro.tables.table import PAPERS, Row, Table
+from repro.text import markdown, markdown_table
+
+
+def plot_file(table: Table, section: Section, kind: str) -> str:
+    return f"plots/{table.stem}-{section.name}-{kind}.png"
+
+
+def page(table: Table, sections: Sequence[Section]) -> str:
+    parts = [f"# {table.name}: {table.title}", table.question, f"## The paper's figures ({table.dataset})"]
+    if table.paper_columns:
+        rows = [
+            [
+                _linked(row),
+                *("" if x is None else str(x) for x in (*row.paper, *[None] * 9)[: len(table.paper_columns)]),
+            ]
+            for row in table.rows
+            if row.paper
+        ]
+        parts.append(markdown_table(["", *table.paper_columns], rows))
+    parts += [
+        table.paper_note,
+        f"To measure this on {table.dataset} itself ([where to get it](../docs/datasets.md)):",
+        f"```sh\nbash {table.script} --data PATH/{table.dataset.replace(' ', '-')} --profile paper\n```",
+    ]
+    for section in sections:
+        parts += _section(table, section)
+    if not sections:
+        return "\n\n".join([*parts, "Nothing has been measured for this table yet."]) + "\n"
+    exports = f"[CSV](export/{table.stem}.csv), [LaTeX](export/{table.stem}.tex)"
+    closing = f"Our figures as {exports}. [How they are computed](../docs/reproducing.md#reading-a-page)."
+    return "\n\n".join([*parts, "---", closing]) + "\n"
+
+
+def _linked(row: Row) -> str:
+    return f"[{row.label}](../prototxt/{row.net}/train.prototxt)"
+
+
+def section_title(section: Section) -> str:
+    conditions = section.conditions
+    data = "generated scenes" if conditions.generated else f"{markdown(conditions.data)} (real images)"
+    return f"{data}, `{conditions.profile}` profile"
+
+
+def _section(table: Table, section: Section) -> list[str]:
+    conditions, (header, rows) = section.conditions, grid(section, table)
+    records = [
+        record for net in dict.fromkeys(row.net for row in table.rows) for record in section.records.get(net, [])
+    ]
+    metric = metric_name(table, table.metric)
+    body = [[_linked(row), *cells(header, figures), str(difference or "")] for row, figures, difference in rows]
+    body[table.baseline][-1] = "baseline"
+    parts = [f"## Ours: {section_title(section)}", _data_note(table, section, records)]
+    parts.append(markdown_table(["", *map(markdown, header), f"Δ {metric}"], body))
+    parts.append(_reading_note(table, section))
+    if table.claims:
+        verdicts = [(claim, *judge(section, table, claim)) for claim in table.claims]
+        lines = [[claim.text, f"**{verdict}**", claim.gain, str(ours or "")] for claim, ours, verdict in verdicts]
+        parts.append(markdown_table(["The paper's claim", "verdict here", "its gain", f"our Δ {metric}"], lines, 2))
+    options = conditions.options.replace("`", "'")
+    parts += [
+        f"![{metric} of each row, and its difference from the baseline]({plot_file(table, section, 'rows')})",
+        f"[Precision-recall and loss curves]({plot_file(table, section, 'curves')}) | [records](records/{section.name})",
+        f"```sh\nbash {table.script} {' '.join(options.split())}\n```",
+        "\n".join(f"- {line}" for line in _method(table, section, records)),
+    ]
+    return parts
+
+
+def _data_note(table: Table, section: Section, records: Sequence[Record]) -> str:
+    conditions, score = section.conditions, max((record["score"] for record in records), key=lambda s: len(s["boxes"]))
+    boxes = ", ".join(f"{markdown(name)} {count:,}" for name, count in score["boxes"].items())
+    note = f"{conditions.train_images:,} training and {score['images']:,} test images (test boxes: {boxes})."
+    if conditions.generated:
+        return f"**Generated scenes, not photographs.** They show that the pipeline works, and nothing about the paper. {note}"
+    if table.dataset.lower().replace(" ", "") not in conditions.data.lower().replace("-", "").replace(" ", ""):
+        note = f"**A stand-in for {table.dataset}**: these figures cannot be compared with the paper's. {note}"
+    return f"{note} Data: {markdown(conditions.credit)}" if conditions.credit else note
+
+
+def _reading_note(table: Table, section: Section) -> str:
+    note = "AP is in percent and all-point, at IoU 0.5 unless stated; a row with several seeds shows their mean."
+    if table.attributes:
+        note += f" Columns by attribute are {metric_name(table, table.metric)}."
+    differences = [difference for _, _, difference in grid(section, table).rows if difference]
+    if not all(difference.with_seeds for difference in differences):
+        return f"{note} † A 95% interval over test images only: add `--seeds 3` to cover the spread over seeds."
+    note += " Δ has a 95% interval over test images and seeds"
+    if len({row.net for row in table.rows}) == 1:
+        return note + "."
+    variance, freedom = seed_spread(section, table.paper, table.metric)
+    return (
+        f"{note}; the seed alone moves a run by {variance**0.5:.1f} (standard deviation, {freedom} degrees of freedom)."
+    )
+
+
+def _method(table: Table, section: Section, records: Sequence[Record]) -> list[str]:
+    def listed(values: Iterable[str]) -> str:
+        return markdown("; ".join(sorted(set(values))))
+
+    lines = []
+    for family in dict.fromkeys(NETS[row.net].family for row in table.rows):
+        ours, papers = (
+            describe(recipe, family)
+            for recipe in (section.conditions.recipes[family], asdict(PROFILES["paper"][family]))
+        )
+        changes = [f"{mine} (paper: {theirs})" for mine, theirs in zip(ours, papers, strict=True) if mine != theirs]
+        lines.append(f"How {PAPERS[family]}'s recipe differs from `paper`: {'; '.join(changes) or 'it does not'}.")
+    training = [record["training"] for record in records]
+    narrowed = ", narrowed by least squares" * (section.conditions.profile in ("cpu", "demo"))
+    backbones = listed(record["backbone"] for record in records)
+    return [
+        *lines,
+        f"Backbone weights: {backbones}{narrowed * (backbones != 'random')}.",
+        f"Training took {fmean(run['seconds'] for run in training) / 60:.1f} minutes a run on "
+        f"{listed(run['hardware'] for run in training)}, in {listed(run['precision'] for run in training)}, "
+        f"at commit {listed(run['commit'] for run in training)}.",
+        f"ms is the time from one input tensor to its detections, on {listed(r['cost']['hardware'] for r in records)}.",
+    ]
+
+
+def describe(recipe: dict[str, Any], family: str) -> list[str]:
+    """A recipe as phrases, in a fixed order."""
+    solver, crop = recipe["solver"], recipe["crop"]
+    widths = "/".join(map(str, recipe["stages"][: 5 if family == "bdig" else 4]))
+    return [
+        f"VGG widths {widths}" + (f", fc {recipe['fc']}" if family == "bdig" else "") + f", neck {recipe['neck']}",
+        "BatchNorm in the backbone" if recipe["batch_norm"] else "none",
+        f"{recipe['frozen']} stages frozen" if recipe["frozen"] else "none",
+        f"input {recipe['size']}" if family == "bdig" else "",
+        f"{crop}-pixel crops at {recipe['zoom'][0]:g}x to {recipe['zoom'][1]:g}x" if crop else "SSD's augmentation",
+        f"{recipe['iterations']:,} iterations of {recipe['batch'] * solver.get('iter_size', 1)}",
+        f"{solver['type']} at {solver['base_lr']:g}, {solver['lr_policy']}",
+    ]

@@ -1,0 +1,116 @@
+"""Train and measure the nets that some tables need, each once, and render the pages."""
+
+import re
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from converters import Solver
+from converters.formats.files import write_atomically
+from repro import machine
+from repro.data.load import verify
+from repro.errors import ReproError
+from repro.run_folder import RunFolder, read_versioned
+from repro.tables import records
+from repro.tables.measure import cost, measure
+from repro.tables.site import write_site
+from repro.tables.table import PAPERS, Table
+from repro.training.batches import batch_feed
+from repro.training.job import Job, Setup, digest
+from repro.training.train import train
+
+
+def plan(tables: Sequence[Table], seeds: int, only: Sequence[str], shard: tuple[int, int]) -> list[tuple[str, int]]:
+    """The (net, seed) pairs of shard I of N, counted from 1."""
+    nets = list(dict.fromkeys(row.net for table in tables for row in table.rows))
+    if unknown := [name for name in only if name not in nets]:
+        raise ReproError(f"--only {unknown[0]}: not a net of these tables; choose from {', '.join(nets)}")
+    pairs = [(net, seed) for seed in range(seeds) for net in nets if not only or net in only]
+    return pairs[shard[0] - 1 :: shard[1]]
+
+
+def run_tables(
+    tables: Sequence[Table], setup: Setup, pairs: Sequence[tuple[str, int]], options: str, runs: Path, results: Path
+) -> None:
+    """`options` are those that the command on the pages needs besides the data set and the profile."""
+    dataset = setup.dataset
+    stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name).strip('-').lower() or 'data'}-{setup.profile}"
+    recipes = {paper: asdict(setup.recipe(paper)) for paper in PAPERS}
+    origins = [
+        source.origin
+        for name, file in setup.backbone_files.items()
+        if file and (source := setup.pretrained(name, "bdig"))
+    ]
+    section = results / "records" / f"{stem}-{digest(setup.fingerprint, recipes, origins)[:6]}"
+    data = "" if dataset.generated else f"--data {shlex.quote('PATH/' + dataset.name)} "
+    command = f"{data}--profile {setup.profile} {options}".strip()
+    facts = (dataset.name, setup.fingerprint, dataset.generated, dataset.credit, len(dataset.train), setup.profile)
+
+    jobs = [setup.job(net, seed) for net, seed in pairs]
+    folders = [
+        RunFolder(runs / stem / f"{net}-seed{seed}-{job.info.key[:8]}")
+        for job, (net, seed) in zip(jobs, pairs, strict=True)
+    ]
+    waiting = [job for job, run in zip(jobs, folders, strict=True) if not run.finished]
+    print(f"{', '.join(table.name for table in tables)} on {dataset.name}, profile {setup.profile}", file=sys.stderr)
+    print(f"{len(jobs) - len(waiting)} of {len(jobs)} runs are finished and will be reused.", file=sys.stderr)
+    if waiting:
+        verify(dataset)
+        print(
+            "To train:",
+            ", ".join(f"{job.info.net} (seed {job.info.settings['seed']})" for job in waiting),
+            file=sys.stderr,
+        )
+        print(f"That takes about {_duration(_seconds(waiting))} on {machine.hardware()}.", file=sys.stderr)
+
+    for job, run in zip(jobs, folders, strict=True):
+        train(job, run)
+        if machine.RANK:
+            continue
+        assert job.dataset is not None
+        kept = run.path / "record.json"
+        if not kept.exists():
+            records.write_json(kept, measure(run, job.dataset))
+        record = read_versioned(kept, records.FORMAT_VERSION) | {"cost": cost(run, job.dataset)}
+        records.open_section(section, records.Conditions(*facts, recipes, command), list(tables))
+        records.write_json(section / f"{record['net']}-seed{record['seed']}.json", record)
+        metrics = record["score"]["metrics"]
+        print(f"{record['net']}, seed {record['seed']}: mAP {metrics['map']:.1f} ({metrics['map11']:.1f} 11-point)")
+    if not machine.RANK:
+        write_site(results, plotted={section.name})
+        print("Wrote", ", ".join(str(results / f"{table.stem}.md") for table in tables))
+
+
+def _seconds(jobs: Sequence[Job]) -> float:
+    """An estimate from a few real steps of one net for each distinct recipe."""
+    each: dict[str, float] = {}
+    for job in jobs:
+        if (recipe := str(job.info.settings["recipe"])) not in each:
+            each[recipe] = _step_seconds(job) * job.info.settings["recipe"]["iterations"]
+    return sum(each[str(job.info.settings["recipe"])] for job in jobs)
+
+
+def _step_seconds(job: Job) -> float:
+    assert job.dataset is not None
+    with TemporaryDirectory() as scratch:
+        for name, text in job.files.items():
+            write_atomically(Path(scratch, name), text)
+        solver = Solver(Path(scratch, "solver.prototxt"), device=machine.default_device(), tuned=True)
+    solver.feed = batch_feed(solver, job.dataset.train, job.by_object)
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        solver.step()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -1,0 +1,57 @@
+"""A table of a paper, as data."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    net: str  # a name in repro.nets.catalog
+    paper: tuple[float | None, ...] = ()  # under the table's paper_columns
+    kappa: int | None = None  # scores the net with this kappa in place of its own
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The paper says that row `better` beats row `worse`; both are indices."""
+
+    text: str
+    better: int
+    worse: int
+    gain: str  # as the paper reports it
+    subset: str = ""  # the attribute value that the claim is about, such as "light=fog"
+
+
+@dataclass(frozen=True)
+class Table:
+    paper: str  # "bdig" or "ganet"
+    number: int
+    title: str
+    question: str
+    dataset: str  # the paper's
+    rows: tuple[Row, ...]
+    metric: str  # what rows are compared by
+    claims: tuple[Claim, ...] = ()
+    paper_columns: tuple[str, ...] = ()
+    paper_note: str = ""
+    baseline: int = 0
+    attributes: tuple[str, ...] = ()  # those that get columns of their own
+
+    @property
+    def id(self) -> str:
+        return f"{self.paper}{self.number}"
+
+    @property
+    def stem(self) -> str:
+        return f"{self.paper}_table{self.number}"
+
+    @property
+    def name(self) -> str:
+        return f"{PAPERS[self.paper]} Table {self.number}"
+
+    @property
+    def script(self) -> str:
+        return f"scripts/reproduce_{'' if self.paper == 'bdig' else 'ganet_'}table{self.number}.sh"
+
+
+PAPERS = {"bdig": "BDIG-Net", "ganet": "GANet"}

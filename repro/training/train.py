@@ -1,0 +1,128 @@
+"""Training a job into a run folder, from its start or from its latest snapshot."""
+
+import math
+import os
+import shutil
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import torch
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
+from converters import Solver
+from converters.formats.files import write_atomically
+from repro import machine
+from repro.detection.detector import Detector
+from repro.errors import ReproError
+from repro.evaluation.counting import best_count_threshold
+from repro.run_folder import RunFolder
+from repro.training.batches import batch_feed, calibration_samples
+from repro.training.job import Job
+from repro.training.snapshots import LogRow, latest_snapshot, resume, save_snapshot, write_log
+
+SNAPSHOT_SECONDS = 30.0
+
+
+def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS, exact: bool = False) -> None:
+    """Train to the end. Under torchrun every process calls this, and the first one writes the results."""
+    leader = machine.RANK == 0
+    _require_free(job, run)
+    run.path.mkdir(parents=True, exist_ok=True)
+    with run.locked() if leader else nullcontext():
+        _require_free(job, run)  # again: another process may have come in between
+        if run.finished:
+            return
+        run.write_info(job.info)
+        for name, text in job.files.items():
+            write_atomically(run.path / name, text)
+        solver = Solver(run.solver, device=machine.default_device(), tuned=not exact)
+        if job.dataset:
+            solver.feed = batch_feed(solver, job.dataset.train, job.by_object)
+        log = resume(run, solver)
+        if log is None:
+            job.initialize(solver.net)
+            log = []
+            if leader:
+                save_snapshot(run, solver, log)
+        _iterate(job, run, solver, log, snapshot_seconds if leader else None)
+        if leader:
+            _finish(job, run, solver, log)
+
+
+def _require_free(job: Job, run: RunFolder) -> None:
+    if run.info_file.exists():
+        if run.read_info().key != job.info.key:
+            raise ReproError(f"{run.path}: holds a run of another net, other data or other settings; use a new folder")
+    elif run.path.exists() and any(path.name[0] != "." and path.suffix != ".lock" for path in run.path.iterdir()):
+        raise ReproError(f"{run.path}: is not empty and not a run folder; use a new folder")
+
+
+def _iterate(job: Job, run: RunFolder, solver: Solver, log: list[LogRow], snapshot_seconds: float | None) -> None:
+    """`snapshot_seconds` is None in a process that only computes."""
+    total, console = solver.param.max_iter, Console(stderr=True, quiet=snapshot_seconds is None, markup=False)
+    label = f"{job.info.net}, seed {solver.param.random_seed}"
+    text = TextColumn("{task.description}", markup=False)
+    columns = (
+        text,
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("loss {task.fields[loss]:.3f}"),
+        TimeRemainingColumn(),
+    )
+    began = time.monotonic() - (log[-1].seconds if log else 0)
+    next_snapshot = time.monotonic() + (math.inf if snapshot_seconds is None else snapshot_seconds)
+    with Progress(*columns, console=console, refresh_per_second=2) as progress:
+        task = progress.add_task(label, total=total, completed=solver.iter, loss=solver.smoothed_loss)
+        while solver.iter < total:
+            # Dropout's stream then depends on the iteration alone, like the data.
+            torch.manual_seed(hash((solver.param.random_seed, solver.iter, machine.RANK)))
+            loss = solver.step()
+            log.append(LogRow(solver.iter, loss, solver.rate, time.monotonic() - began))
+            due = time.monotonic() >= next_snapshot
+            checked = solver.blobs if due or solver.iter == total else []
+            if not math.isfinite(loss) or not all(blob.isfinite().all() for blob in checked):
+                raise _diverged(run, solver)
+            if due and snapshot_seconds is not None:
+                save_snapshot(run, solver, log)
+                next_snapshot = time.monotonic() + snapshot_seconds
+            if snapshot_seconds is not None:
+                job.after_step(solver)
+            progress.update(task, completed=solver.iter, loss=solver.smoothed_loss)
+            if not console.is_terminal and solver.iter < total and solver.iter % math.ceil(total / 5) == 0:
+                left = log[-1].seconds * (total / solver.iter - 1)
+                console.print(f"{label}: {solver.iter}/{total}, loss {solver.smoothed_loss:.3f}, {left:.0f} s left")
+
+
+def _diverged(run: RunFolder, solver: Solver) -> ReproError:
+    cause = (
+        "the starting weights or the data hold values that are not finite, or are far too large"
+        if solver.iter == 1
+        else f"the learning rate ({solver.rate:g}) is probably too high for these weights"
+    )
+    snapshot = latest_snapshot(run)
+    kept = f"; the last good weights are {snapshot.with_suffix('.caffemodel')}" if snapshot else ""
+    return ReproError(f"{run.path}: the loss is not finite at iteration {solver.iter}: {cause}{kept}")
+
+
+def _finish(job: Job, run: RunFolder, solver: Solver, log: list[LogRow]) -> None:
+    write_log(run, log)
+    solver.net.save(run.weights)
+    info = job.info
+    if job.dataset and info.preprocessing:
+        samples = calibration_samples(job.dataset.train)
+        found = Detector(run.deploy, run.weights, info.preprocessing, info.classes).detect_all(samples)
+        info = replace(info, count_threshold=best_count_threshold(samples, found, job.dataset.protocol))
+    training = {
+        "seconds": round(log[-1].seconds, 1),
+        "precision": solver.precision,
+        "hardware": machine.hardware(),
+        "commit": machine.commit(),
+        "torch": torch.__version__,
+        "date": datetime.now(UTC).date().isoformat(),
+    }
+    run.write_info(replace(info, training=training))
+    shutil.rmtree(run.snapshots)
