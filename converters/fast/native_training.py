@@ -1,6 +1,6 @@
 """Training steps that run on the native kernels, forward and backward."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -11,10 +11,12 @@ from converters.fast.fusion import Convolution, ScaledNorm, is_halving_pool
 from converters.fast.geometry import Geometry, choose_scheme, geometry_of, square_pooling
 from converters.fast.native import batch_norm, first_layer, memory, schemes
 from converters.fast.native.convolution import convolve
+from converters.fast.native.matching import match_boxes
 from converters.fast.native.packing import pack
 from converters.fast.native.pooling import max_pool, route_gradient
 from converters.fast.native.weight_gradient import weight_gradient
 from converters.fast.plan import Plan
+from converters.layers.multibox_loss import MultiBoxLoss
 
 _filters = memory.Reused()  # each pass packs its filters anew, so all share one buffer
 
@@ -82,9 +84,9 @@ class _Normalize(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, fused: ScaledNorm, owns_bottom: bool) -> Tensor:
         ctx.owns_bottom = owns_bottom
-        x, norm, ctx.finish = memory.channels_last(x), fused.norm, (fused.relu, fused.pool)
-        running = (norm.mean_sum, norm.variance_sum, norm.count)
-        y, ctx.table = batch_norm.forward(x, weight, bias, running, norm.eps, norm.fraction, *ctx.finish)
+        x, norm = memory.channels_last(x), fused.norm
+        ctx.passes = batch_norm.passes(x.shape, norm.eps, norm.fraction, fused.relu, fused.pool)
+        y, ctx.table = ctx.passes.forward(x, weight, bias, **norm._buffers)
         ctx.save_for_backward(x)
         return y
 
@@ -94,7 +96,7 @@ class _Normalize(torch.autograd.Function):
         (x,) = ctx.saved_tensors
         if ctx.owns_bottom:
             torch.autograd.graph.increment_version(x)  # so that a second backward pass fails loudly
-        return *batch_norm.backward(x.detach(), ctx.table, gradient, *ctx.finish, ctx.owns_bottom), None, None
+        return *ctx.passes.backward(x.detach(), ctx.table, gradient, ctx.owns_bottom), None, None
 
 
 class _Pool(torch.autograd.Function):
@@ -150,6 +152,11 @@ class NativePooling:
         return _Pool.apply(x) if is_halving_pool(self.module) else self.module(x)
 
 
+class NativeMultiBoxLoss(MultiBoxLoss):
+    def match(self, boxes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        return match_boxes(boxes, anchors, self.overlap_threshold)
+
+
 def use_native_kernels(plan: Plan) -> None:
     memory.keep_freed_memory()
     fed_by_convolution = set()
@@ -163,5 +170,7 @@ def use_native_kernels(plan: Plan) -> None:
                 step.operation = NativeConvolution(operation, geometry)
         elif isinstance(operation, ScaledNorm):
             step.operation = NativeNorm(operation, step in fed_by_convolution)
+        elif type(operation) is MultiBoxLoss and not operation.ignore_cross_boundary:
+            step.operation = NativeMultiBoxLoss(**asdict(operation))
         elif isinstance(operation, nn.MaxPool2d) and (window := square_pooling(operation)):
             step.operation = NativePooling(operation, window)

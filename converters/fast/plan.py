@@ -7,7 +7,9 @@ from typing import Any, TypeAlias
 
 from torch import Tensor
 
+from converters.errors import first_line
 from converters.graph import Node, as_tuple
+from converters.layers.registry import find_type
 from converters.net import Net
 
 Operation: TypeAlias = Callable[..., Any]
@@ -19,6 +21,16 @@ class Step:
     reads: list[int]
     writes: list[int]
     node: Node  # the first layer that the step stands for; errors name it
+
+
+@dataclass(eq=False)
+class Foreign:
+    """A layer that was registered from outside. No rewrite touches it, and it gets its bottoms as `Net` gives them."""
+
+    module: Operation
+
+    def __call__(self, *bottoms: Tensor) -> Any:
+        return self.module(*(x.contiguous() for x in bottoms))
 
 
 class Plan:
@@ -40,7 +52,10 @@ class Plan:
             if node.module is None:
                 self.inputs.update(writes)
             else:
-                self.steps.append(Step(node.module, reads, list(writes.values()), node))
+                stock = find_type(node.layer).translate.__module__.startswith("converters.layers.")
+                self.steps.append(
+                    Step(node.module if stock else Foreign(node.module), reads, list(writes.values()), node)
+                )
         self.outputs = {name: values[name] for name in net.outputs}
 
     def of_type(self, kind: type) -> Iterator[Step]:
@@ -81,8 +96,8 @@ class Schedule:
         for step, finished in self.steps:
             try:
                 results = as_tuple(step.operation(*[values[value] for value in step.reads]))
-            except (ValueError, RuntimeError, IndexError) as error:
-                raise step.node.layer.error(str(error).partition("\n")[0]) from error
+            except (ValueError, RuntimeError, IndexError, ArithmeticError) as error:
+                raise step.node.layer.error(first_line(error)) from error
             values.update(zip(step.writes, results, strict=True))
             for value in finished:
                 del values[value]

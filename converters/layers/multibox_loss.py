@@ -43,10 +43,7 @@ class MultiBoxLoss(nn.Module):
             if len(arm) == 2:
                 anchors = decode_boxes(arm[1].reshape(*grid, 4).float() * variances, anchors, self.code)
             boxes, classes = pad_labels(labels, grid[0], self.use_difficult)
-            overlaps = pairwise_iou(boxes, anchors)
-            if self.ignore_cross_boundary:
-                overlaps *= ((anchors >= 0) & (anchors <= 1)).all(-1).unsqueeze(-2)
-            matches, best_overlap = match_priors(overlaps, self.overlap_threshold)
+            matches, best_overlap = self.match(boxes, anchors)
             positive = matches >= 0
             classes = classes.clamp(max=1) if self.classes == 2 else classes
             targets = torch.where(positive, classes.gather(1, matches.clamp(min=0)), self.background)
@@ -67,6 +64,12 @@ class MultiBoxLoss(nn.Module):
         used = (positive | negative).nonzero(as_tuple=True)
         total = self.loc_weight * loc_loss + self.conf_weight * self.confidence_loss(conf[used], targets[used]).sum()
         return normalized(total, self.normalization, grid[0], positive.numel(), positive.sum())
+
+    def match(self, boxes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        overlaps = pairwise_iou(boxes, anchors)
+        if self.ignore_cross_boundary:
+            overlaps *= ((anchors >= 0) & (anchors <= 1)).all(-1).unsqueeze(-2)
+        return match_priors(overlaps, self.overlap_threshold)
 
     def confidence_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         if self.logistic:

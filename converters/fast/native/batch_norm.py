@@ -3,19 +3,22 @@
 The first pass leaves two sums a channel for each task, and every task of the second adds them up for itself.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
 from converters.fast.native import machine, memory
-from converters.fast.native.kernel import Kernel
+from converters.fast.native.kernel import Kernel, remembered
 from converters.fast.native.language import Code, Pointer, Real, Value, Variable
 from converters.fast.native.pooling import first_largest
 from converters.fast.native.tiles import clear, portion
+from converters.layers.registry import Shape
 
 # The forward pass leaves a table for the backward pass: the mean, inverse deviation, gain and bias of each channel.
 _INVERSE_DEVIATION, _GAIN = 1, 2
+_partial_sums = memory.Reused()
 
 
 class _Pixel(NamedTuple):
@@ -217,61 +220,42 @@ def _spread_gradients(
             (of_x + at.sources[index]).store(centred[index].multiply_add(slope, constant) + own, at.mask)
 
 
-def _common(x: Tensor) -> tuple[bool, dict]:
-    """Whether the channels are ragged, and the arguments that all four kernels take."""
-    batch, channels, height, width = x.shape
-    # The parts follow from the size alone, so the sums do not depend on the number of threads.
-    parts = max(min(x.numel() >> 15, 64), 1)
-    partial = x.new_empty(parts * 2 * (channels + memory.LINE))
-    sizes = {"parts": parts, "batch": batch, "height": height, "width": width, "channels": channels}
-    scratch = 4 * (channels + memory.LINE)
-    return channels % machine.vector_unit().lanes > 0, dict(sizes, tasks=parts, scratch=scratch, x=x, partial=partial)
+class Passes:
+    """The kernels for one shape of bottom."""
+
+    def __init__(self, shape: Shape, eps: float, fraction: float, relu: bool, pool: bool) -> None:
+        batch, channels, height, width = self.shape = shape
+        self.pool, self.row = pool, channels + memory.LINE
+        # The parts follow from the size alone, so the sums do not depend on the number of threads.
+        self.parts = max(min(math.prod(shape) >> 15, 64), 1)
+        sizes = {"parts": self.parts, "batch": batch, "height": height, "width": width, "channels": channels}
+        numbers = dict(sizes, values=batch * height * width, eps=eps, fraction=fraction)
+        ragged = machine.is_ragged(channels)
+        self.sum_values = _sum_values.prepare(ragged, tasks=self.parts, scratch=0, **numbers)
+        self.normalize, self.sum_gradients, self.spread_gradients = (
+            kernel.prepare(ragged, relu, pool, tasks=self.parts, scratch=4 * self.row, **numbers)
+            for kernel in (_normalize, _sum_gradients, _spread_gradients)
+        )
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor, **running: Tensor) -> tuple[Tensor, Tensor]:
+        """The result, and a table for `backward`. It updates the layer's mean_sum, variance_sum and count."""
+        batch, channels, height, width = self.shape
+        y, table = memory.image(batch, channels, height, width, self.pool), x.new_empty(4 * self.row)
+        partial = _partial_sums(self.parts * 2 * self.row)
+        self.sum_values(x=x, partial=partial)
+        self.normalize(x=x, y=y, partial=partial, table=table, weight=weight, bias=bias, **running)
+        return y, table
+
+    def backward(self, x: Tensor, table: Tensor, gradient: Tensor, overwrite: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of x, the weight and the bias. With `overwrite`, the first takes the memory of x."""
+        batch, channels, height, width = self.shape
+        of_x = x if overwrite else memory.image(batch, channels, height, width)
+        of_weight, of_bias = x.new_empty(channels), x.new_empty(channels)
+        partial = _partial_sums(self.parts * 2 * self.row)
+        given = {"x": x, "table": table, "gradient": memory.channels_last(gradient), "partial": partial}
+        self.sum_gradients(**given)
+        self.spread_gradients(of_x=of_x, of_weight=of_weight, of_bias=of_bias, **given)
+        return of_x, of_weight, of_bias
 
 
-def forward(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    running: Sequence[Tensor],
-    eps: float,
-    fraction: float,
-    relu: bool,
-    pool: bool,
-) -> tuple[Tensor, Tensor]:
-    """The result, and a table for `backward`. It updates `running`, which is the layer's three blobs."""
-    batch, channels, height, width = x.shape
-    ragged, common = _common(x)
-    y = memory.image(batch, channels, height, width, pool)
-    table = x.new_empty(4 * (channels + memory.LINE))
-    _sum_values(ragged, **common)
-    _normalize(
-        ragged,
-        relu,
-        pool,
-        y=y,
-        table=table,
-        weight=weight,
-        bias=bias,
-        mean_sum=running[0],
-        variance_sum=running[1],
-        count=running[2],
-        values=batch * height * width,
-        eps=eps,
-        fraction=fraction,
-        **common,
-    )
-    return y, table
-
-
-def backward(
-    x: Tensor, table: Tensor, gradient: Tensor, relu: bool, pool: bool, overwrite: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of x, the weight and the bias. With `overwrite`, the first takes the memory of x."""
-    ragged, common = _common(x)
-    common.update(gradient=memory.channels_last(gradient), table=table)
-    channels = common["channels"]
-    of_x, of_weight, of_bias = x if overwrite else memory.image(*x.shape), x.new_empty(channels), x.new_empty(channels)
-    _sum_gradients(ragged, relu, pool, **common)
-    values = x.numel() // channels
-    _spread_gradients(ragged, relu, pool, of_x=of_x, of_weight=of_weight, of_bias=of_bias, values=values, **common)
-    return of_x, of_weight, of_bias
+passes = remembered(Passes)

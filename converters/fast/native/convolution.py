@@ -1,15 +1,13 @@
 """Convolution with its bias, ReLU and pooling. A block of tiles goes through every stage while it is in the cache."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
 from itertools import product
 
 import torch
 from torch import Tensor
 
 from converters.fast.native import machine, memory
-from converters.fast.native.kernel import Kernel
+from converters.fast.native.kernel import Kernel, Launch, remembered
 from converters.fast.native.language import Code, Pointer, Value, Variable
 from converters.fast.native.packing import Filters
 from converters.fast.native.pooling import first_largest
@@ -31,11 +29,12 @@ from converters.fast.native.tiles import (
     whole_vectors,
 )
 from converters.fast.native.transforms import transform
+from converters.layers.registry import Shape
 
 
-def _group_size() -> int:
-    """Tiles in one product: with two vectors each, their sums fill three quarters of the registers."""
-    return machine.vector_unit().registers * 3 // 8
+def _group_size(width: int) -> int:
+    """Tiles in one product. Their sums fill up to three quarters of the registers."""
+    return min(machine.vector_unit().registers * 3 // 4 // width, 12)
 
 
 def _multiply(
@@ -50,18 +49,22 @@ def _multiply(
     inputs: Value,
 ) -> None:
     """At one point: (tiles, inputs) times (inputs, a panel of outputs)."""
-    lanes, group, panel = code.lanes, _group_size(), width * code.lanes
+    lanes, group, panel = code.lanes, _group_size(width), width * code.lanes
     # The next point's filters may be as far away as main memory, so fetching them is spread over all of this work.
     pace = code.integer(panel).ceil_divide(tiles.ceil_divide(group))
     for first in code.loop(tiles, group):
         rows = points + first * stride
         ahead = filters + inputs * (first // group * pace + panel)
-        thirds = (tiles - first).at_most(group).ceil_divide(group // 3)
-        for third in (1, 2, 3):
-            with code.when(thirds.equals(third)):
-                block = [[Variable(code.full(0)) for _ in range(width)] for _ in range(third * group // 3)]
+        # The last group takes the smallest of a few sizes that holds it.
+        grain = group // (2 if group % 3 else 3)
+        needed = (tiles - first).at_most(group).ceil_divide(grain) * grain
+        for size in range(grain, group + 1, grain):
+            with code.when(needed.equals(size)):
+                block = [[Variable(code.full(0)) for _ in range(width)] for _ in range(size)]
                 for channel in code.loop(inputs):
                     (ahead + channel * pace).prefetch()
+                    # The next point's tiles are fetched too, a row at each step.
+                    (rows + channel // lanes * vector_stride + channel % lanes * stride + memory.LINE).prefetch()
                     column = rows + channel // lanes * (vector_stride - lanes) + channel
                     add_outer_product(
                         block,
@@ -162,9 +165,8 @@ def _convolve(
 
     for index in portion(code, share, shares, panels):
         for point in code.loop(scheme.points):
-            with code.when(lookahead > 0):
-                for tile in portion(code, point, scheme.points, count):
-                    prefetch(tile, index)
+            for tile in portion(code, point, scheme.points, count):
+                prefetch(tile, index)
             matrix = filters + (index * scheme.points + point) * (inputs | 1) * panel
             _multiply(
                 code, width, stride, points + point * lanes, vector_stride, matrix, sums + point * lanes, count, inputs
@@ -173,12 +175,9 @@ def _convolve(
             finish(tile, index * panel)
 
 
-import os
-
-TUNE = dict(cache=200_000, big=96, small=24, pf=1)
+TUNE = dict(cache=200_000, big=48, small=24, pf=1)
 
 
-@lru_cache(maxsize=1024)
 def _division(
     tiles: int, points: int, inputs: int, outputs: int, panels: int, group: int, threads: int
 ) -> tuple[int, int]:
@@ -199,11 +198,56 @@ def _division(
     return min(product(blocks, range(1, min(panels, threads) + 1)), key=time)
 
 
+@remembered
+def _prepare(
+    shape: Shape,
+    scheme: Scheme,
+    outputs: int,
+    size: Shape,
+    pad: int,
+    dilation: int,
+    has_bias: bool,
+    relu: bool,
+    pool: bool,
+    record: bool,
+) -> tuple[Launch, Tensor]:
+    batch, inputs, height, breadth = shape
+    lanes, threads = machine.vector_unit().lanes, torch.get_num_threads()
+    table = tile_table(scheme, batch, *size, pad, dilation)
+    tiles, width = len(table), panel_width(outputs, lanes)
+    panels = whole_vectors(outputs, lanes) // width
+    block, shares = _division(tiles, scheme.points, inputs, outputs, panels, _group_size(width), threads)
+    launch = _convolve.prepare(
+        scheme,
+        width,
+        machine.is_ragged(inputs),
+        machine.is_ragged(outputs),
+        pool,
+        record,
+        tasks=-(-tiles // block) * shares,
+        scratch=2 * (inputs + outputs + 2 * lanes) + (scheme.points | 1) * (block | 1) * (inputs + (1 + width) * lanes),
+        has_bias=has_bias,
+        relu=relu,
+        tiles=tiles,
+        block=block,
+        shares=shares,
+        lookahead=block * (threads // shares),
+        dilation=dilation,
+        height=height,
+        breadth=breadth,
+        inputs=inputs,
+        out_height=size[0],
+        out_breadth=size[1],
+        outputs=outputs,
+    )
+    return launch, table
+
+
 def convolve(
     x: Tensor,
     filters: Filters,
     bias: Tensor | None,
-    size: Sequence[int],
+    size: Shape,
     pad: int = 0,
     dilation: int = 1,
     relu: bool = False,
@@ -214,43 +258,11 @@ def convolve(
 
     Pooling needs tiles of an even size and no dilation.
     """
-    batch, inputs, height, breadth = x.shape
-    if inputs != filters.inputs:
-        raise ValueError(f"expected {filters.inputs} channels, and the bottom has {inputs}")
-    scheme, outputs, lanes = filters.scheme, filters.outputs, machine.vector_unit().lanes
-    y = memory.image(batch, outputs, size[0], size[1], pool)
+    shape, (values, scheme, inputs, outputs) = x.shape, filters
+    if shape[1] != inputs:
+        raise ValueError(f"expected {inputs} channels, and the bottom has {shape[1]}")
+    launch, table = _prepare(shape, scheme, outputs, size, pad, dilation, bias is not None, relu, pool, record)
+    y = memory.image(shape[0], outputs, size[0], size[1], pool)
     choices = torch.empty_like(y) if record else y
-    table = tile_table(scheme, batch, *size, pad, dilation)
-    tiles, width = table.shape[0], panel_width(outputs, lanes)
-    panels = whole_vectors(outputs, lanes) // width
-    block, shares = _division(tiles, scheme.points, inputs, outputs, panels, _group_size(), torch.get_num_threads())
-    _convolve(
-        scheme,
-        width,
-        inputs % lanes > 0,
-        outputs % lanes > 0,
-        pool,
-        record,
-        tasks=-(-tiles // block) * shares,
-        scratch=2 * (inputs + outputs + 2 * lanes) + (scheme.points | 1) * (block | 1) * (inputs + 3 * lanes),
-        x=memory.channels_last(x),
-        y=y,
-        choices=choices,
-        filters=filters.values,
-        bias=bias,
-        has_bias=bias is not None,
-        relu=relu,
-        table=table,
-        tiles=tiles,
-        block=block,
-        shares=shares,
-        lookahead=block * torch.get_num_threads() * TUNE["pf"],
-        dilation=dilation,
-        height=height,
-        breadth=breadth,
-        inputs=inputs,
-        out_height=size[0],
-        out_breadth=size[1],
-        outputs=outputs,
-    )
+    launch(x=memory.channels_last(x), y=y, choices=choices, filters=values, bias=bias, table=table)
     return y, choices

@@ -67,19 +67,9 @@ def convolve(x: Tensor, filters: Tensor, bias: Tensor, relu: bool) -> Tensor:
         raise ValueError(f"expected {filters.shape[2]} channels, and the bottom has {inputs}")
     outputs = len(bias)
     y = memory.image(batch, outputs, height, width)
-    _convolve_image(
-        inputs,
-        outputs % machine.vector_unit().lanes > 0,
-        tasks=batch * height,
-        x=x,
-        y=y,
-        filters=filters,
-        bias=bias,
-        relu=relu,
-        height=height,
-        width=width,
-        outputs=outputs,
-    )
+    sizes = {"height": height, "width": width, "outputs": outputs}
+    launch = _convolve_image.prepare(inputs, machine.is_ragged(outputs), tasks=batch * height, relu=relu, **sizes)
+    launch(x=x, y=y, filters=filters, bias=bias)
     return y
 
 
@@ -119,15 +109,7 @@ def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     """`x` comes from `padded`."""
     batch, outputs, height, width = gradient.shape
     result = torch.zeros(batch, 3, 3, x.shape[1], outputs, dtype=torch.float32)
-    _image_weight_gradient(
-        x.shape[1],
-        outputs % machine.vector_unit().lanes > 0,
-        tasks=batch,
-        x=x,
-        gradient=memory.channels_last(gradient),
-        result=result,
-        height=height,
-        width=width,
-        outputs=outputs,
-    )
+    sizes = {"height": height, "width": width, "outputs": outputs}
+    launch = _image_weight_gradient.prepare(x.shape[1], machine.is_ragged(outputs), tasks=batch, **sizes)
+    launch(x=x, gradient=memory.channels_last(gradient), result=result)
     return result.sum(0).permute(3, 2, 0, 1)

@@ -5,18 +5,24 @@ import inspect
 import struct
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import Any
+from dataclasses import dataclass
+from functools import cache, lru_cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from llvmlite import ir
+from torch import Tensor
 
 from converters.fast.native import machine
 from converters.fast.native.language import ADDRESS, FLOAT, INT, Code, Pointer, Real, Value
 from converters.fast.native.memory import LINE, Reused
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# A kernel's one argument points to 64-bit slots: two counters (of tasks and of threads), the scratch memory, the
+# pointers, a thread's share of the scratch memory, the number of tasks, and the other numbers.
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_HEADER = 5  # the counters of tasks and of threads, the number of tasks, the scratch memory and a thread's share of it
 _scratch = Reused()
 
 
@@ -31,23 +37,49 @@ def _openmp_parallel() -> Any:
     return parallel
 
 
-def _run(address: int, arguments: Any, threads: int) -> None:
-    if threads == 1:
-        _ENTRY(address)(arguments)
-    elif (parallel := _openmp_parallel()) is not None:
-        # Always the whole team: a smaller one makes OpenMP end threads, only to start them again.
-        parallel(address, arguments, threads, 0)
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(_ENTRY(address), [arguments] * threads))
+@dataclass(slots=True)
+class Launch:
+    """A kernel with all but its pointers given. Call it with a tensor or None for each; nothing checks bounds."""
+
+    address: int
+    entry: Callable[[Any], None]
+    threads: int
+    scratch: int
+    pointers: list[str]
+    layout: struct.Struct
+    slots: Any  # the ctypes array type
+    numbers: bytes
+
+    def __call__(self, **tensors: Tensor | None) -> None:
+        pointers = [0 if (tensor := tensors[name]) is None else tensor.data_ptr() for name in self.pointers]
+        arguments = self.slots()
+        self.layout.pack_into(arguments, 0, 0, 0, _scratch(self.scratch).data_ptr(), *pointers, self.numbers)
+        if self.threads == 1:
+            self.entry(arguments)
+        elif (parallel := _openmp_parallel()) is not None:
+            # Always the whole team: a smaller one makes OpenMP end threads, only to start them again.
+            parallel(self.address, arguments, self.threads, 0)
+        else:
+            with ThreadPoolExecutor(self.threads) as pool:
+                list(pool.map(self.entry, [arguments] * self.threads))
+
+
+def remembered(prepare: Callable[P, T]) -> Callable[P, T]:
+    """Cache what prepares launches from sizes. For a small layer, preparing takes longer than running."""
+    cached = lru_cache(maxsize=1024)(lambda _threads, _unit, *args, **named: prepare(*args, **named))
+
+    @wraps(prepare)
+    def lookup(*args: P.args, **named: P.kwargs) -> T:
+        return cached(torch.get_num_threads(), machine.vector_unit(), *args, **named)  # type: ignore[arg-type]
+
+    return lookup
 
 
 class Kernel:
     """Decorates a function `(code, *settings, **arguments)` that does one task.
 
-    Settings are positional, and each combination compiles once. Arguments are keyword-only and given at each
-    call: a tensor or None for a `Pointer`, an integer for a `Value` and a float for a `Real`. Nothing checks a
-    pointer's bounds.
+    Settings are positional, and each combination compiles once. Arguments are keyword-only, and each is a `Pointer`,
+    a `Value` (an integer) or a `Real`.
     """
 
     def __init__(self, write: Callable[..., None]) -> None:
@@ -56,23 +88,17 @@ class Kernel:
         self.kinds = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
         self.pointers = [name for name, kind in self.kinds.items() if kind is Pointer]
         self.numbers = [name for name, kind in self.kinds.items() if kind is not Pointer]
-        formats = "".join("f4x" if self.kinds[name] is Real else "q" for name in self.numbers)
-        self.layout = struct.Struct(f"{_HEADER + len(self.pointers)}q{formats}")
-        self.addresses: dict[Hashable, int] = {}
+        self.formats = "qq" + "".join("f4x" if self.kinds[name] is Real else "q" for name in self.numbers)
+        self.layout = struct.Struct(f"{3 + len(self.pointers)}q{struct.calcsize(self.formats)}s")
 
-    def __call__(self, *settings: Hashable, tasks: int, scratch: int = 0, **arguments: Any) -> None:
-        """Run tasks 0 to `tasks` - 1 in any order, each thread with `scratch` floats of its own."""
-        key = (machine.vector_unit(), settings)
-        if key not in self.addresses:
-            identity = f"{self.write.__module__}.{self.write.__name__}{key}"
-            self.addresses[key] = machine.function_address(identity, lambda name: self._module(name, settings))
-        threads = torch.get_num_threads() if tasks > 1 else 1
-        share = scratch + -scratch % LINE
-        pointers = [0 if (tensor := arguments[name]) is None else tensor.data_ptr() for name in self.pointers]
-        header = (0, 0, tasks, _scratch(threads * share).data_ptr(), share)
-        packed = (ctypes.c_int64 * (self.layout.size // 8))()
-        self.layout.pack_into(packed, 0, *header, *pointers, *map(arguments.__getitem__, self.numbers))
-        _run(self.addresses[key], packed, threads)
+    def prepare(self, *settings: Hashable, tasks: int, scratch: int = 0, **numbers: float) -> Launch:
+        """For tasks 0 to `tasks` - 1 in any order, each thread with `scratch` floats of its own."""
+        identity = f"{self.write.__module__}.{self.write.__name__} {machine.vector_unit()} {settings}"
+        address = machine.function_address(identity, lambda name: self._module(name, settings))
+        threads, share = torch.get_num_threads() if tasks > 1 else 1, scratch + -scratch % LINE
+        packed = struct.pack(self.formats, share, tasks, *(numbers[name] for name in self.numbers))
+        slots = ctypes.c_int64 * (self.layout.size // 8)
+        return Launch(address, _ENTRY(address), threads, threads * share, self.pointers, self.layout, slots, packed)
 
     def _module(self, name: str, settings: tuple[Hashable, ...]) -> ir.Module:
         module = ir.Module()
@@ -84,9 +110,9 @@ class Kernel:
         def read(slot: Pointer, kind: type = Value) -> Any:
             return kind(code, code.builder.load(slot.ir, typ={Pointer: ADDRESS, Real: FLOAT, Value: INT}[kind]))
 
-        next_task, next_thread, tasks, scratch, share = slots[:_HEADER]
+        next_task, next_thread, scratch, *pointers, share, tasks = slots[: len(self.pointers) + 5]
         code.scratch = read(scratch, Pointer) + code.claim(next_thread) * read(share)
-        declared = zip(self.pointers + self.numbers, slots[_HEADER:], strict=True)
+        declared = zip(self.pointers + self.numbers, pointers + slots[len(pointers) + 5 :], strict=True)
         arguments = {argument: read(slot, self.kinds[argument]) for argument, slot in declared}
         for task in code.claims(next_task, read(tasks)):
             code.task = task

@@ -3,7 +3,7 @@
 A Python loop therefore unrolls, and `Code.loop` makes a loop that runs in the kernel.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -63,6 +63,9 @@ class Value:
     def __or__(self, other: Operand) -> "Value":
         return self._arithmetic("or_", other)
 
+    def __invert__(self) -> "Value":
+        return Value(self.code, self.code.builder.not_(self.ir))
+
     def __lt__(self, other: Operand) -> "Value":
         return self._compare("<", other)
 
@@ -98,12 +101,21 @@ class Value:
         first = builder.insert_element(ir.VectorType(self.ir.type, lanes)(ir.Undefined), self.ir, INT32(0))
         return Value(self.code, builder.shuffle_vector(first, first, ir.VectorType(INT32, lanes)(None)))
 
-    def sum(self) -> "Value":
-        """The sum of the lanes, in every lane."""
+    def reduce(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+        """All lanes combined, in every lane."""
         total, lanes = self, self.code.lanes
         for bit in range(lanes.bit_length() - 1):
-            total += total.shuffle(total, [lane ^ (1 << bit) for lane in range(lanes)])
+            total = combine(total, total.shuffle(total, [lane ^ (1 << bit) for lane in range(lanes)]))
         return total
+
+    def first(self) -> "Value":
+        return Value(self.code, self.code.builder.extract_element(self.ir, INT32(0)))
+
+    def to_float(self) -> "Value":
+        return Value(self.code, self.code.builder.sitofp(self.ir, FLOAT))
+
+    def to_integer(self) -> "Value":
+        return Value(self.code, self.code.builder.fptosi(self.ir, INT))
 
     def any(self) -> "Value":
         bits = self.code.builder.bitcast(self.ir, ir.IntType(self.code.lanes))
@@ -195,6 +207,9 @@ class Code:
 
     def full(self, value: float) -> Value:
         return Value(self, self.vector(float(value)))
+
+    def lane_numbers(self) -> Value:
+        return Value(self, self.vector([float(lane) for lane in range(self.lanes)]))
 
     def first_lanes(self, count: Value, ragged: bool = True) -> Value | None:
         """The mask of a vector with `count` values left. Unless they are `ragged`, all vectors are whole."""

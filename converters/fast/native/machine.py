@@ -37,6 +37,11 @@ def vector_unit() -> VectorUnit:
     return VectorUnit(4, 16 if "+sse2" in features else 32)
 
 
+def is_ragged(count: int) -> bool:
+    """Whether so many values leave the last vector part empty."""
+    return count % vector_unit().lanes > 0
+
+
 def cache_folder() -> Path:
     """In the user's cache, so that the installation itself may be read-only."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "uav-repro" / "kernels"

@@ -44,7 +44,7 @@ def image(batch: int, channels: int, height: int, width: int, halved: bool = Fal
 
 def channels_last(x: Tensor) -> Tensor:
     """`x` in the type and order that kernels read."""
-    return x.float().contiguous(memory_format=torch.channels_last)
+    return (x if x.dtype is torch.float32 else x.float()).contiguous(memory_format=torch.channels_last)
 
 
 class Reused(threading.local):

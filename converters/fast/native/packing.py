@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from converters.fast.native import machine, memory
-from converters.fast.native.kernel import Kernel
+from converters.fast.native.kernel import Kernel, Launch, remembered
 from converters.fast.native.language import Code, Pointer, Value
 from converters.fast.native.schemes import Scheme
 from converters.fast.native.tiles import panel_width, whole_vectors
@@ -62,6 +62,24 @@ def _pack(
             transform(scheme.weights, read, lambda i, j, value: (first + point_stride * (i * side + j)).store(value))
 
 
+@remembered
+def _prepare(scheme: Scheme, outputs_first: bool, flip: bool, inputs: int, outputs: int) -> tuple[Launch, int]:
+    lanes, taps = machine.vector_unit().lanes, scheme.taps**2
+    vectors = whole_vectors(outputs, lanes)
+    launch = _pack.prepare(
+        scheme,
+        outputs_first,
+        tasks=vectors,
+        scratch=taps * lanes * lanes,
+        inputs=inputs,
+        outputs=outputs,
+        width=panel_width(outputs, lanes),
+        first_tap=taps - 1 if flip else 0,
+        tap_step=-1 if flip else 1,
+    )
+    return launch, vectors * lanes * scheme.points * (inputs | 1)
+
+
 def pack(
     weight: Tensor,
     scheme: Scheme,
@@ -70,21 +88,9 @@ def pack(
     allocate: Callable[[int], Tensor] = memory.floats,
 ) -> Filters:
     """From (outputs, inputs, taps, taps), or with the first two exchanged. `flip` turns each filter by 180 degrees."""
-    lanes, taps = machine.vector_unit().lanes, scheme.taps**2
-    outputs, inputs = weight.shape[:2] if outputs_first else (weight.shape[1], weight.shape[0])
-    vectors = whole_vectors(outputs, lanes)
-    packed = allocate(vectors * lanes * scheme.points * (inputs | 1))
-    _pack(
-        scheme,
-        outputs_first,
-        tasks=vectors,
-        scratch=taps * lanes * lanes,
-        weight=memory.channels_last(weight),
-        packed=packed,
-        inputs=inputs,
-        outputs=outputs,
-        width=panel_width(outputs, lanes),
-        first_tap=taps - 1 if flip else 0,
-        tap_step=-1 if flip else 1,
-    )
+    first, second, _, _ = weight.shape
+    outputs, inputs = (first, second) if outputs_first else (second, first)
+    launch, size = _prepare(scheme, outputs_first, flip, inputs, outputs)
+    packed = allocate(size)
+    launch(weight=memory.channels_last(weight), packed=packed)
     return Filters(packed, scheme, inputs, outputs)

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from converters.fast.native import machine, memory
-from converters.fast.native.kernel import Kernel
+from converters.fast.native.kernel import Kernel, Launch, remembered
 from converters.fast.native.language import Code, Pointer, Value
 from converters.fast.native.tiles import Images, clear
 from converters.layers.pooling import pooled_size
+from converters.layers.registry import Shape
 
 
 def first_largest(code: Code, values: Sequence[Value]) -> tuple[Value, Value]:
@@ -56,31 +57,35 @@ def _pool(
                 (choices + pixel + offset).store(choice, mask)
 
 
-def max_pool(x: Tensor, kernel: int = 2, stride: int = 2, pad: int = 0, record: bool = False) -> tuple[Tensor, Tensor]:
-    """The pooled image, its size rounded up as in Caffe, and with `record` which of its window each value is."""
-    batch, channels, height, width = x.shape
+@remembered
+def _prepare_pool(shape: Shape, kernel: int, stride: int, pad: int, record: bool) -> tuple[Launch, Shape]:
+    batch, channels, height, width = shape
     rows, columns = pooled_size((height, width), (kernel, kernel), (stride, stride), (pad, pad))
     if min(rows, columns) < 1:
         raise ValueError(f"a bottom of {height} x {width} is too small for the kernel")
-    y = memory.image(batch, channels, rows, columns)
-    choices = torch.empty_like(y) if record else y
-    _pool(
-        channels % machine.vector_unit().lanes > 0,
+    launch = _pool.prepare(
+        machine.is_ragged(channels),
         record,
         kernel,
         tasks=batch * rows,
         scratch=channels,
+        height=height,
+        width=width,
+        channels=channels,
         rows=rows,
         columns=columns,
         stride=stride,
         pad=pad,
-        x=memory.channels_last(x),
-        y=y,
-        choices=choices,
-        height=height,
-        width=width,
-        channels=channels,
     )
+    return launch, (batch, channels, rows, columns)
+
+
+def max_pool(x: Tensor, kernel: int = 2, stride: int = 2, pad: int = 0, record: bool = False) -> tuple[Tensor, Tensor]:
+    """The pooled image, its size rounded up as in Caffe, and with `record` which of its window each value is."""
+    launch, shape = _prepare_pool(x.shape, kernel, stride, pad, record)
+    y = memory.image(*shape)
+    choices = torch.empty_like(y) if record else y
+    launch(x=memory.channels_last(x), y=y, choices=choices)
     return y, choices
 
 
@@ -122,28 +127,23 @@ def _route(
         (sums + code.task * channels + offset).store((totals + offset).load(), mask)
 
 
+@remembered
+def _prepare_route(batch: int, channels: int, height: int, width: int, relu: bool, pool: bool) -> Launch:
+    sizes = {"height": height, "width": width, "channels": channels}
+    return _route.prepare(
+        machine.is_ragged(channels), relu, pool, tasks=batch, scratch=2 * (channels + memory.LINE), **sizes
+    )
+
+
 def route_gradient(
-    gradient: Tensor, size: Sequence[int], rectified: Tensor | None, choices: Tensor | None
+    gradient: Tensor, size: tuple[int, int], rectified: Tensor | None, choices: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The gradient before a ReLU that gave `rectified` and a pooling that made `choices`, and each channel's sum.
 
     Either may be None. `size` is the height and width before them.
     """
-    batch, channels = gradient.shape[:2]
-    routed, sums = memory.image(batch, channels, *size), gradient.new_empty(batch, channels, dtype=torch.float32)
-    _route(
-        channels % machine.vector_unit().lanes > 0,
-        rectified is not None,
-        choices is not None,
-        tasks=batch,
-        scratch=2 * (channels + memory.LINE),
-        gradient=memory.channels_last(gradient),
-        y=rectified,
-        choices=choices,
-        routed=routed,
-        sums=sums,
-        height=size[0],
-        width=size[1],
-        channels=channels,
-    )
+    shape = (gradient.shape[0], gradient.shape[1], *size)
+    routed, sums = memory.image(*shape), torch.empty(shape[:2], dtype=torch.float32)
+    launch = _prepare_route(*shape, rectified is not None, choices is not None)
+    launch(gradient=memory.channels_last(gradient), y=rectified, choices=choices, routed=routed, sums=sums)
     return routed, sums.sum(0)

@@ -124,5 +124,5 @@ def whole_vectors(count: int, lanes: int) -> int:
 
 
 def panel_width(channels: int, lanes: int) -> int:
-    """How many vectors of these channels one product works on. Two halve the loads, but must divide them."""
-    return 2 - whole_vectors(channels, lanes) % 2
+    """How many vectors of these channels one product works on. More need fewer loads, but must divide them."""
+    return max(width for width in (1, 2, 3) if whole_vectors(channels, lanes) % width == 0)

@@ -46,7 +46,9 @@ def _multiply(matrix: Matrix, operands: Sequence[Value]) -> list[Value]:
 def transform(matrix: Matrix, read: Callable[[int, int], Value], write: Callable[[int, int, Value], None]) -> None:
     """Apply the matrix to both axes of a square of vectors."""
     size = len(matrix[0])
-    columns = [_multiply(matrix, [read(i, j) for i in range(size)]) for j in range(size)]
-    for i, line in enumerate(zip(*columns, strict=True)):
-        for j, value in enumerate(_multiply(matrix, line)):
-            write(i, j, value)
+    # 36 vectors between the two axes would not fit the registers; reading the operands twice is cheaper than spilling.
+    for rows in (range(3), range(3, 6)) if len(matrix) == 6 else (range(len(matrix)),):
+        columns = [_multiply(matrix, [read(i, j) for i in range(size)]) for j in range(size)]
+        for i in rows:
+            for j, value in enumerate(_multiply(matrix, [column[i] for column in columns])):
+                write(i, j, value)

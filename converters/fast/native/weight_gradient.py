@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from converters.fast.native import machine, memory
-from converters.fast.native.kernel import Kernel
+from converters.fast.native.kernel import Kernel, Launch, remembered
 from converters.fast.native.language import Code, Pointer, Value, Variable
 from converters.fast.native.schemes import Scheme, transposed
 from converters.fast.native.tiles import (
@@ -26,8 +26,7 @@ from converters.fast.native.tiles import (
     whole_vectors,
 )
 from converters.fast.native.transforms import transform
-
-TUNE = dict(span=64, pf=1, block=32, bigspan=128, bigblock=64)
+from converters.layers.registry import Shape
 
 
 @Kernel
@@ -44,7 +43,6 @@ def _weight_gradient(
     tiles: Value,
     block: Value,
     parts: Value,
-    pf: Value,
     input_span: Value,
     output_span: Value,
     dilation: Value,
@@ -57,7 +55,8 @@ def _weight_gradient(
 ) -> None:
     """A task is a span of inputs, a span of outputs and one of `parts` parts of the tiles, which has its own result."""
     lanes, side, panel = code.lanes, len(scheme.inputs), width * code.lanes
-    rows = min(lanes, machine.vector_unit().registers // 2 // width)
+    # The most outputs whose sums fit the registers and that divide a vector.
+    rows = min(lanes, 1 << (machine.vector_unit().registers * 3 // 4 // width).bit_length() - 1)
     part, spans = code.task % parts, code.task // parts
     first_input = spans % inputs.ceil_divide(input_span) * input_span
     first_output = spans // inputs.ceil_divide(input_span) * output_span
@@ -110,7 +109,7 @@ def _weight_gradient(
                 scatter_points(code, matrix, window, channels, ragged, points + tile * stride, vector_stride)
         for point in code.loop(scheme.points):
             # While the products keep the arithmetic busy, fetch the next block.
-            for tile in portion(code, point, scheme.points, (stop - first_tile - count).at_most(block) * pf):
+            for tile in portion(code, point, scheme.points, (stop - first_tile - count).at_most(block)):
                 later, zero = table + (first_tile + block + tile) * TILE_FIELDS, code.integer(0)
                 source.prefetch(corner(later, INPUT), new_inputs(scheme), dilation, zero, own_inputs)
                 upstream.prefetch(corner(later, OUTPUT), range(scheme.tile), dilation, zero, own_outputs)
@@ -127,36 +126,32 @@ def _weight_gradient(
             )
 
 
-def weight_gradient(x: Tensor, gradient: Tensor, scheme: Scheme, pad: int = 0, dilation: int = 1) -> Tensor:
-    """(outputs, inputs, taps, taps), channels-last, from a convolution's bottom and the gradient of its top."""
-    batch, inputs, height, breadth = x.shape
-    _, outputs, out_height, out_breadth = gradient.shape
+@remembered
+def _prepare(bottom: Shape, top: Shape, scheme: Scheme, pad: int, dilation: int) -> tuple[Launch, Tensor, int]:
+    batch, inputs, height, breadth = bottom
+    _, outputs, out_height, out_breadth = top
     lanes, threads = machine.vector_unit().lanes, torch.get_num_threads()
     table = tile_table(scheme, batch, out_height, out_breadth, pad, dilation)
     tiles = table.shape[0]
     # Wider spans transform each tile less often, but their sums leave the cache.
-    span, block = (TUNE["span"], TUNE["block"]) if scheme.points > 4 else (256, 64)
+    span, block = (64, 32) if scheme.points > 4 else (256, 64)
     if scheme.points > 4 and min(inputs, outputs) > 64 and tiles > 64:
-        span, block = TUNE["bigspan"], TUNE["bigblock"]
-    input_span, output_span = (min(span, whole_vectors(count, lanes) * lanes) for count in (inputs, outputs))
+        span, block = 128, 64
+    width = panel_width(inputs, lanes)
+    input_span = min(whole_vectors(span, width * lanes) * width, whole_vectors(inputs, lanes)) * lanes
+    output_span = min(span, whole_vectors(outputs, lanes) * lanes)
     spans = whole_vectors(inputs, input_span) * whole_vectors(outputs, output_span)
     parts = min(whole_vectors(threads, spans), whole_vectors(tiles, block))
-    result = memory.image(parts * outputs, inputs, scheme.taps, scheme.taps)
     both = input_span + output_span
-    _weight_gradient(
+    launch = _weight_gradient.prepare(
         scheme,
-        panel_width(inputs, lanes),
-        inputs % lanes > 0 or outputs % lanes > 0,
+        width,
+        machine.is_ragged(inputs) or machine.is_ragged(outputs),
         tasks=spans * parts,
         scratch=both + (scheme.points | 1) * (both * (block | 1) + input_span * output_span + 3 * lanes),
-        x=memory.channels_last(x),
-        gradient=memory.channels_last(gradient),
-        result=result,
-        table=table,
         tiles=tiles,
         block=block,
         parts=parts,
-        pf=TUNE["pf"],
         input_span=input_span,
         output_span=output_span,
         dilation=dilation,
@@ -167,4 +162,14 @@ def weight_gradient(x: Tensor, gradient: Tensor, scheme: Scheme, pad: int = 0, d
         out_breadth=out_breadth,
         outputs=outputs,
     )
+    return launch, table, parts
+
+
+def weight_gradient(x: Tensor, gradient: Tensor, scheme: Scheme, pad: int = 0, dilation: int = 1) -> Tensor:
+    """(outputs, inputs, taps, taps), channels-last, from a convolution's bottom and the gradient of its top."""
+    bottom, top = x.shape, gradient.shape
+    launch, table, parts = _prepare(bottom, top, scheme, pad, dilation)
+    outputs = top[1]
+    result = memory.image(parts * outputs, bottom[1], scheme.taps, scheme.taps)
+    launch(x=memory.channels_last(x), gradient=memory.channels_last(gradient), result=result, table=table)
     return result if parts == 1 else sum(result.split(outputs)[1:], result[:outputs])
