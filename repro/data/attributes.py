@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from repro.data.notices import Notices
 from repro.errors import ReproError
 
 KEY_COLUMNS = ("image", "image_id", "file", "filename", "file_name", "sequence")
+MAX_VALUES = 50  # of one attribute: each is scored and resampled on its own
 
 
 def with_attributes(dataset: Dataset, path: Path, notices: Notices) -> Dataset:
@@ -63,6 +65,9 @@ def _rows(path: Path) -> dict[str, dict[str, str]]:
         values = {name: spellings.setdefault((name, cell.casefold()), cell) for name, cell in values.items()}
         if rows.setdefault(key, values) != values:
             raise ReproError(f"{path}:{line}: {key!r} has an earlier row with other values")
+    for name, count in Counter(name for name, _ in spellings if name != "sequence").items():
+        if count > MAX_VALUES:
+            raise ReproError(f"{path}: the column {name!r} has {count} values; group them into {MAX_VALUES} or fewer")
     return rows
 
 

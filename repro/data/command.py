@@ -21,12 +21,12 @@ def data(
 
     from repro.data import report
     from repro.data.contact_sheet import write_contact_sheet
-    from repro.data.load import merged, read_dataset
+    from repro.data.load import as_one_class, read_dataset
     from repro.data.verification import inspect_images
 
     if sheet and sheet.suffix.lower() not in SHEET_SUFFIXES:
         raise ReproError(f"{sheet}: the contact sheet's name must end in .jpg or .png")
-    dataset = merged(read_dataset(folder)) if one_class else read_dataset(folder)
+    dataset = as_one_class(read_dataset(folder)) if one_class else read_dataset(folder)
     samples = [*dataset.train, *dataset.test]
     if sheet and sheet.exists() and any(sample.file and sheet.samefile(sample.file) for sample in samples):
         raise ReproError(f"{sheet}: is an image of the data set; give the contact sheet another name")

@@ -31,8 +31,9 @@ def write_contact_sheet(path: Path, samples: Sequence[Sample], classes: Sequence
 def _tile(sample: Sample, classes: Sequence[str]) -> np.ndarray:
     scale = TILE_WIDTH / max(sample.size)
     size = [max(1, round(side * scale)) for side in sample.size]
-    image = cv2.resize(sample.read(), size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
+    image: np.ndarray = cv2.resize(sample.read(), size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
     for left, top, right, bottom in (sample.ignore * scale).clip(0).round().astype(int):
         image[top:bottom, left:right] //= 2
-    captions = [classes[label - 1] for label in sample.labels] if len(sample.labels) <= MOST_CAPTIONS else None
+    named = len(classes) > 1 and len(sample.labels) <= MOST_CAPTIONS
+    captions = [classes[label - 1] for label in sample.labels] if named else None
     return draw_boxes(image, sample.boxes * scale, sample.labels, captions)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,12 +50,23 @@ def child(folder: Path, *choices: str) -> Path | None:
     return None
 
 
+def path_endings(named: str) -> list[str]:
+    """a/b/c, b/c and c. Exports keep the paths of the machine that wrote them, so only an ending may exist here."""
+    parts = [part for part in named.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def composed(text: str) -> str:
+    """macOS stores an accent apart from its letter, and a list file does not."""
+    return unicodedata.normalize("NFC", text)
+
+
 def by_stem(files: Sequence[Path], folder: Path) -> dict[str, Path]:
     """Files of `folder` by their path below it, less the suffix: the name that pairs an image with its labels."""
     found: dict[str, Path] = {}
     depth = len(folder.parts)
     for file in files:
-        stem = "/".join([*file.parts[depth:-1], file.stem])
+        stem = composed("/".join([*file.parts[depth:-1], file.stem]))
         if found.setdefault(stem, file) != file:
             raise ReproError(f"{file}: {found[stem].name} has the same stem, so labels cannot be paired; remove one")
     return found
@@ -69,7 +81,7 @@ def read_text(path: Path) -> str:
         text = "\0"
     if "\0" in text:
         raise ReproError(f"{path}: not UTF-8 text; save it as UTF-8")
-    return text
+    return composed(text)
 
 
 def read_json(path: Path) -> Any:
@@ -81,9 +93,9 @@ def read_json(path: Path) -> Any:
 
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that is neither blank nor a comment, after its place as "file:line"."""
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if (text := line.strip()) and not text.startswith("#"):
-            yield f"{path}:{number}", text
+    for index, line in enumerate(read_text(path).splitlines(), 1):
+        if (text := line.strip()) and not text.startswith("# "):
+            yield f"{path}:{index}", text
 
 
 def number(value: Any, where: object) -> float:

@@ -13,7 +13,7 @@ XDUAV_CLASSES = ("car", "bus", "truck", "motor", "bicycle", "tanker")
 class KnownSet:
     name: str
     ids: str  # a pattern that every image's stem matches; its group, if any, is the sequence
-    classes: Sequence[str]  # of which the data set may use a part
+    classes: Sequence[str]  # in any order; none where the stems alone tell
     protocol: str
     credit: str
 
@@ -29,7 +29,7 @@ KNOWN_SETS = (
     KnownSet(
         "hit-uav",
         r"[01]_\d{2,3}_\d{2}_\d_\d{5}",
-        ("Person", "Car", "Bicycle", "OtherVehicle", "DontCare"),
+        (),
         "voc",
         "Suo et al., HIT-UAV, Scientific Data 10, 227 (2023), CC BY 4.0",
     ),
@@ -48,8 +48,7 @@ def recognised(dataset: Dataset) -> Dataset:
     for known in KNOWN_SETS:
         numbered = known.name == "xduav" and list(dataset.classes) == list("123456")
         classes = known.classes if numbered else dataset.classes
-        # One or two common names, such as car, prove nothing.
-        if len(classes) < 3 or not set(classes) <= set(known.classes):
+        if known.classes and set(classes) != set(known.classes):
             continue
         pattern = re.compile(known.ids)
         if all(pattern.fullmatch(sample.id) for sample in (*dataset.train, *dataset.test)):

@@ -21,7 +21,7 @@ from repro.data.scenes import generated_scenes
 from repro.data.verification import raise_first, verify
 from repro.errors import ReproError
 
-__all__ = ["load_dataset", "load_lmdb", "merged", "read_dataset", "verify"]
+__all__ = ["as_one_class", "load_dataset", "load_lmdb", "read_dataset", "verify"]
 
 # The most particular layout first.
 READERS = (uavdt, stanford, voc, yolo, carpk, visdrone, coco, caffe_lmdb)
@@ -31,7 +31,7 @@ HELD_OUT = 0.2
 def load_dataset(folder: Path | None, one_class: bool = False) -> Dataset:
     """The data set in `folder`, or the generated scenes. What was left out is printed once to stderr."""
     dataset = _announced(read_dataset(folder))
-    return merged(dataset) if one_class else dataset
+    return as_one_class(dataset) if one_class else dataset
 
 
 def load_lmdb(train: Path | None, test: Path | None, label_map: Path | None = None) -> Dataset:
@@ -57,7 +57,7 @@ def read_dataset(folder: Path | None) -> Dataset:
     return _completed(dataset, root, child(root, "attributes.csv") or child(folder, "attributes.csv"), notices)
 
 
-def merged(dataset: Dataset) -> Dataset:
+def as_one_class(dataset: Dataset) -> Dataset:
     """With every class as the one class "vehicle"."""
     train, test = (
         [replace(sample, labels=np.ones_like(sample.labels)) for sample in part]

@@ -1,18 +1,21 @@
 """Detections as JSON: a list of rows with image_id, label, bbox [x, y, width, height] in pixels, and score."""
 
 import json
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from converters.formats.files import replacing
 from repro.data.dataset import Dataset, Detections
-from repro.data.files import number, read_json
+from repro.data.files import read_json
 from repro.data.images import IMAGE_SUFFIXES
 from repro.data.readers.classes import ClassMap
 from repro.data.readers.samples import corners
+from repro.data.readers.table import by_frame
 from repro.errors import ReproError
 from repro.evaluation.protocols import PROTOCOLS
 
@@ -38,34 +41,69 @@ def read_detections(path: Path, dataset: Dataset) -> list[Detections]:
     rows = read_json(path)
     if not isinstance(rows, list):
         raise ReproError(f"{path}: expected a list of rows with {', '.join(FIELDS)}")
-    found: dict[str, list[list[float]]] = {sample.id: [] for sample in dataset.test}
+    images = {sample.id: index for index, sample in enumerate(dataset.test)}
     classes = ClassMap.of(dataset.classes)
     if PROTOCOLS[dataset.protocol].one_class:
         classes.labels.setdefault("vehicle", 1)
-    for index, row in enumerate(rows, 1):
-        where = f"{path}, row {index}"
-        if missing := [field for field in FIELDS if not isinstance(row, dict) or field not in row]:
-            raise ReproError(f"{where}: has no {missing[0]}; a row needs {', '.join(FIELDS)}")
-        bbox = [number(value, where) for value in row["bbox"]] if isinstance(row["bbox"], list) else []
-        if len(bbox) != 4 or min(bbox[2:]) < 0:
-            raise ReproError(f"{where}: bbox must be [x, y, width, height], with no negative size")
-        image_id = str(row["image_id"]).strip()
-        if image_id not in found and image_id.lower().endswith(IMAGE_SUFFIXES):
-            image_id = PurePosixPath(image_id).with_suffix("").as_posix()
-        if image_id not in found:
-            raise ReproError(
-                f"{where}: {image_id!r} is not a test image of {dataset.name}, as {next(iter(found))!r} is"
-            )
-        found[image_id].append([*bbox, _label(row["label"], classes, where), number(row["score"], where)])
-    tables = (np.array(each, np.float32).reshape(-1, 6) for each in found.values())
-    return [Detections(corners(table[:, :4]), table[:, 4].astype(np.int64), table[:, 5]) for table in tables]
+
+    def column(field: str, convert: Callable[[list[Any]], np.ndarray]) -> np.ndarray:
+        """Whole columns convert quickly, even with millions of rows; a fault is then traced to its row."""
+        try:
+            return convert([row[field] for row in rows])
+        except (KeyError, TypeError, ValueError):
+            for index, row in enumerate(rows, 1):
+                if not isinstance(row, dict) or field not in row:
+                    raise ReproError(f"{path}, row {index}: has no {field}; a row needs {', '.join(FIELDS)}") from None
+                try:
+                    convert([row[field]])
+                except ValueError as error:
+                    raise ReproError(f"{path}, row {index}: {error}") from None
+            raise
+
+    owners = column("image_id", partial(_looked_up, partial(_image, images)))
+    labels = column("label", partial(_looked_up, partial(_label, classes)))
+    boxes, scores = column("bbox", _boxes), column("score", partial(_numbers, (), "expected a number as the score"))
+    return [Detections(*each) for each in by_frame(owners, range(len(images)), boxes, labels, scores)]
 
 
-def _label(value: Any, classes: ClassMap, where: str) -> int:
+def _looked_up(find: Callable[[Any], int], values: list[Any]) -> np.ndarray:
+    keys = list(map(repr, values))  # keeps 1 apart from "1" and true
+    found = {key: find(value) for key, value in dict(zip(keys, values, strict=True)).items()}
+    return np.array([found[key] for key in keys], np.int64)
+
+
+def _image(images: dict[str, int], value: Any) -> int:
+    name = str(value).strip()
+    if name not in images and name.lower().endswith(IMAGE_SUFFIXES):
+        name = name.rpartition(".")[0]
+    if name not in images:
+        raise ValueError(f"{name!r} is not a test image; their ids are like {next(iter(images))!r}")
+    return images[name]
+
+
+def _label(classes: ClassMap, value: Any) -> int:
     """Text is a class's name first; a number counts from 1."""
     if isinstance(value, str):
         value = classes.label(value.strip()) or (int(value) if value.strip().isdecimal() else value)
     if isinstance(value, bool) or value not in range(1, len(classes.names) + 1):
-        known = ", ".join(classes.names)
-        raise ReproError(f"{where}: unknown label {value!r}; use one of {known}, or 1 to {len(classes.names)}")
+        raise ValueError(
+            f"unknown label {value!r}; use one of {', '.join(classes.names)}, or 1 to {len(classes.names)}"
+        )
     return int(value)
+
+
+def _boxes(values: list[Any]) -> np.ndarray:
+    message = "bbox must be [x, y, width, height], with no negative size"
+    sized = _numbers((4,), message, values)
+    if (sized[:, 2:] < 0).any():
+        raise ValueError(message)
+    return corners(sized)
+
+
+def _numbers(shape: tuple[int, ...], message: str, values: list[Any]) -> np.ndarray:
+    """Finite float32 values, each of this shape."""
+    with suppress(TypeError, ValueError, OverflowError), np.errstate(over="ignore"):
+        array = np.array(values or np.zeros((0, *shape)), np.float32)
+        if array.shape[1:] == shape and np.isfinite(array).all():
+            return array
+    raise ValueError(message)

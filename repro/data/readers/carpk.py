@@ -8,7 +8,7 @@ import numpy as np
 
 from repro.data.dataset import Dataset, Sample
 from repro.data.files import by_stem, child, files_in, subfolders
-from repro.data.images import IMAGE_SUFFIXES
+from repro.data.images import IMAGE_SUFFIXES, image_size
 from repro.data.notices import Notices
 from repro.data.readers.samples import as_boxes, image_sample
 from repro.data.readers.splits import split_lists, split_stems
@@ -42,7 +42,8 @@ def read(folder: Path, notices: Notices) -> Dataset | None:
 
 def _sample(image: Path, path: Path, notices: Notices) -> Sample:
     table = Table(path, "x1, y1, x2, y2, class")
-    sample = image_sample(image, as_boxes(table.box_columns("x1")), np.ones(len(table.rows)), table.place, notices)
+    boxes = as_boxes(table.box_columns("x1"))
+    sample = image_sample(image, image_size(image), boxes, np.ones(len(boxes)), table.place, notices)
     if flight := CARPK_NAME.fullmatch(image.stem):
         return replace(sample, sequence=flight[1])
     if weather := PUCPR_NAME.fullmatch(image.stem):

@@ -1,5 +1,6 @@
 """COCO: one JSON file for each split, with its images, categories and annotations."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from repro.data.dataset import Dataset, Sample
-from repro.data.files import child, files_in, flag, number, read_json
+from repro.data.files import child, composed, files_in, flag, number, path_endings, read_json
+from repro.data.images import IMAGE_SUFFIXES, image_size
 from repro.data.notices import Notices
 from repro.data.readers.classes import ClassMap
-from repro.data.readers.samples import corners, image_sample, measure
+from repro.data.readers.samples import corners, image_sample, in_image_pixels
 from repro.data.readers.splits import choose_splits, split_folders, split_named
 from repro.errors import ReproError
 
@@ -86,23 +88,33 @@ def _samples(path: Path, content: dict[str, Any], folder: Path, classes: ClassMa
     names = [name for end in endings if end for name in (f"{end}/images", end, f"images/{end}")]
     places = [child(folder, name) for name in names] + [child(path.parent, "images"), path.parent]
     folders = list(dict.fromkeys(filter(None, [*places, child(folder, "images"), folder])))
-    return notices.build_each(lambda key: _sample(*images[key], annotations[key], folders, labels, notices), images)
+    by_name = {composed(file.name).lower(): file for home in folders[::-1] for file in files_in(home, IMAGE_SUFFIXES)}
+
+    def sample(key: str) -> Sample:
+        where, entry = images[key]
+        image = _image(composed(str(entry["file_name"]).strip()), folders, by_name, where)
+        return _sample(image, where, entry, annotations[key], labels, notices)
+
+    return notices.build_each(sample, images)
+
+
+def _image(file_name: str, folders: list[Path], by_name: dict[str, Path], where: str) -> Path:
+    nested = (folder / ending for ending in path_endings(file_name)[:-1] for folder in folders)
+    image = next(filter(os.path.isfile, nested), None) or by_name.get(PureWindowsPath(file_name).name.lower())
+    if image is None:
+        raise ReproError(f"{where}: the image {file_name!r} is not in {folders[0]}")
+    return image
 
 
 def _sample(
-    where: str, entry: dict[str, Any], rows: Rows, folders: list[Path], labels: dict[str, int], notices: Notices
+    image: Path, where: str, entry: dict[str, Any], rows: Rows, labels: dict[str, int], notices: Notices
 ) -> Sample:
-    # Exports keep the paths of the machine that wrote them, so the longest ending that exists here counts.
-    named = PureWindowsPath(str(entry["file_name"]).strip())
-    parts = [part for part in named.parts if part not in (named.anchor, "..")]
-    candidates = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in folders)
-    image = next((path for path in candidates if path.is_file()), None)
-    image = image or next(filter(None, (child(folder, named.name) for folder in folders if named.name)), None)
-    if image is None:
-        raise ReproError(f"{where}: the image {entry['file_name']!r} is not in {folders[0]}")
     stated = number(entry.get("width") or 0, where), number(entry.get("height") or 0, where)
     boxes = corners([[number(value, place) for value in row["bbox"]] for place, row in rows])
-    boxes = measure(image, stated, boxes, where, notices)
+    size = image_size(image)
+    boxes = in_image_pixels(image, size, stated, boxes, where, notices)
     crowd = np.array([flag(row.get("iscrowd"), place) for place, row in rows], bool)
     classes = np.array([labels[_key(row["category_id"])] for _, row in rows], np.int64)
-    return image_sample(image, boxes, classes * ~crowd, lambda index: rows[index][0], notices, ignore=boxes[crowd])
+    return image_sample(
+        image, size, boxes, classes * ~crowd, lambda index: rows[index][0], notices, ignore=boxes[crowd]
+    )

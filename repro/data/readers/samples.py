@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from repro.data.dataset import Sample
-from repro.data.images import image_size, read_image, upright_boxes
+from repro.data.files import composed
+from repro.data.images import read_image, upright_boxes
 from repro.data.notices import Notices
 from repro.errors import ReproError
 
@@ -29,7 +30,7 @@ def clip_boxes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The boxes cut to the image, and which of them have an area. `place` tells where a box was written."""
     clipped = boxes.clip(0, np.array(size * 2, np.float32))
-    usable = (clipped[:, 2:] > clipped[:, :2]).all(1)
+    usable: np.ndarray = (clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1])
     if not usable.all():
         proper = (boxes[:, 2:] > boxes[:, :2]).all(1)
         for fault, dropped in (("empty or inverted", ~proper), ("outside their image", proper & ~usable)):
@@ -38,9 +39,11 @@ def clip_boxes(
     return clipped, usable
 
 
-def measure(image: Path, stated: tuple[float, float], boxes: np.ndarray, where: object, notices: Notices) -> np.ndarray:
-    """Boxes in the upright image's pixels, from those of a label file that states the image's size (0 if unknown)."""
-    width, height = size = image_size(image)
+def in_image_pixels(
+    image: Path, size: tuple[int, int], stated: tuple[float, float], boxes: np.ndarray, where: object, notices: Notices
+) -> np.ndarray:
+    """Boxes on the upright image of `size`, from those of a label file that states a size (0 if unknown)."""
+    width, height = size
     if stated == size or min(stated) <= 0:
         return boxes
     if stated == (height, width) and (turned := upright_boxes(image, boxes)) is not None:
@@ -56,6 +59,7 @@ def measure(image: Path, stated: tuple[float, float], boxes: np.ndarray, where: 
 
 def image_sample(
     image: Path,
+    size: tuple[int, int],
     boxes: np.ndarray,
     labels: ArrayLike,
     place: Callable[[int], object],
@@ -66,13 +70,12 @@ def image_sample(
     sequence: str = "",
 ) -> Sample:
     """The sample of one image file. Boxes with label 0 are of a class that is not used, and are left out."""
-    size = image_size(image)
     classes = np.array(labels, np.int64)
     hard = np.zeros(len(boxes), bool) if difficult is None else np.array(difficult, bool)
     used = np.flatnonzero(classes)
     clipped, usable = clip_boxes(boxes[used], size, lambda index: place(used[index]), notices)
     return Sample(
-        id=image.stem,
+        id=composed(image.stem),
         read=partial(read_image, image),
         size=size,
         boxes=clipped[usable],

@@ -1,11 +1,12 @@
 """Which images train and which test."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from repro.data.files import child, numbered_lines, subfolders
+from repro.data.files import child, numbered_lines, path_endings, subfolders
 from repro.data.images import IMAGE_SUFFIXES
 from repro.data.notices import Notices
 from repro.errors import ReproError
@@ -51,11 +52,13 @@ def split_lists(*folders: Path) -> dict[str, Path]:
 def listed_stems(path: Path | None, images: Mapping[str, Path], notices: Notices) -> list[str]:
     """The keys of `images` that a list names. A line is a stem, a path, or Caffe's pair of image and XML paths."""
     suffixes = "|".join(map(re.escape, IMAGE_SUFFIXES))
+    uses = Counter(stem.rpartition("/")[2] for stem in images)
+    known = {stem.rpartition("/")[2]: stem for stem in images if uses[stem.rpartition("/")[2]] == 1}
+    known.update((stem, stem) for stem in images)
     stems: dict[str, None] = {}
     for where, line in numbered_lines(path) if path else ():
-        parts = re.split(rf"(?:{suffixes})(?:\s|$)", line, flags=re.IGNORECASE)[0].replace("\\", "/").split("/")
-        endings = (line, *("/".join(parts[start:]) for start in range(len(parts))))
-        stem = next((ending for ending in endings if ending in images), None)
+        endings = [line, *path_endings(re.split(rf"(?:{suffixes})(?:\s|$)", line, flags=re.IGNORECASE)[0])]
+        stem = next((known[ending] for ending in endings if ending in known), None)
         if stem is None:
             raise ReproError(f"{where}: lists {line[:200]!r}, but there is no such image")
         notices.add("repeated lines of a split list left out", where, stem in stems)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,8 @@ class Table:
         lines = [line for line in read_text(path).translate(_SEPARATORS).splitlines() if line.strip()]
         width = len(self.columns)
         try:
-            converters = {width - 1: self.words.__getitem__} if words else None
-            rows = np.loadtxt(lines, ndmin=2, converters=converters) if lines else np.zeros((0, width))
+            converters: Any = {width - 1: self.words.__getitem__} if words else None
+            rows = np.loadtxt(lines, ndmin=2, comments=None, converters=converters) if lines else np.zeros((0, width))
         except ValueError:
             rows = np.zeros((0, 0))
         if rows.shape[1] != width or not np.isfinite(rows).all():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from repro.data.dataset import Dataset, Sample
 from repro.data.files import by_stem, child, files_in, subfolders
-from repro.data.images import IMAGE_SUFFIXES
+from repro.data.images import IMAGE_SUFFIXES, image_size
 from repro.data.notices import Notices
 from repro.data.readers.samples import corners, image_sample
 from repro.data.readers.splits import choose_splits, split_named, split_stems
@@ -53,4 +53,13 @@ def _sample(image: Path, path: Path, notices: Notices) -> Sample:
     ignored = (labels == 0) | (labels == OTHERS) | (table["score"] == 0)
     video = re.match(r"\d{7}(?=_)", image.stem)
     sequence = video[0] if video else ""
-    return image_sample(image, boxes, labels * ~ignored, table.place, notices, ignore=boxes[ignored], sequence=sequence)
+    return image_sample(
+        image,
+        image_size(image),
+        boxes,
+        labels * ~ignored,
+        table.place,
+        notices,
+        ignore=boxes[ignored],
+        sequence=sequence,
+    )

@@ -8,10 +8,10 @@ import numpy as np
 
 from repro.data.dataset import Dataset, Sample
 from repro.data.files import by_stem, child, files_in, flag, number, subfolders
-from repro.data.images import IMAGE_SUFFIXES
+from repro.data.images import IMAGE_SUFFIXES, image_size
 from repro.data.notices import Notices
 from repro.data.readers.classes import ClassMap, find_class_list, find_label_map
-from repro.data.readers.samples import as_boxes, image_sample, measure
+from repro.data.readers.samples import as_boxes, image_sample, in_image_pixels
 from repro.data.readers.splits import choose_splits, split_folders, split_lists, split_stems
 from repro.errors import ReproError
 
@@ -20,6 +20,7 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 class Annotation(NamedTuple):
     image: Path
+    size: tuple[int, int]
     boxes: np.ndarray
     names: list[str]
     difficult: list[bool]
@@ -54,7 +55,9 @@ def _files(root: Path) -> tuple[dict[str, Path], dict[str, Path]] | None:
     labels = by_stem(files_in(label_folder or root, (".xml",), deep=bool(label_folder)), label_folder or root)
     if not labels:
         return None
-    return by_stem(files_in(image_folder or root, IMAGE_SUFFIXES, bool(image_folder)), image_folder or root), labels
+    images = by_stem(files_in(image_folder or root, IMAGE_SUFFIXES, deep=bool(image_folder)), image_folder or root)
+    # A stray XML file does not make a data set.
+    return (images, labels) if label_folder or labels.keys() & images.keys() else None
 
 
 def _annotations(
@@ -71,29 +74,32 @@ def _parse(path: Path, image: Path, notices: Notices) -> Annotation:
         raise ReproError(f"{path}: not valid XML: {error}") from None
     except (OSError, ValueError, LookupError) as error:
         raise ReproError(f"{path}: cannot be read: {error}") from None
-    if root.tag.rpartition("}")[2] != "annotation":
+    for element in root.iter() if root.tag.startswith("{") else ():
+        element.tag = element.tag.rpartition("}")[2]  # without its namespace
+    if root.tag != "annotation":
         raise ReproError(f"{path}: not Pascal VOC: the outer element is <{root.tag}>, not <annotation>")
     boxes, names, difficult, places = [], [], [], []
-    for index, item in enumerate(root.iterfind("{*}object"), 1):
+    for index, item in enumerate(root.findall("object"), 1):
         where = f"{path}, object {index}"
-        name, box = item.findtext("{*}name", "").strip(), item.find("{*}bndbox")
+        name, box = item.findtext("name", "").strip(), item.find("bndbox")
         if not name or box is None:
             raise ReproError(f"{where}: needs a <name> and a <bndbox>")
-        boxes.append([number(box.findtext(f"{{*}}{tag}", ""), f"{where}, <{tag}>") for tag in CORNERS])
-        difficult.append(flag(item.findtext("{*}difficult"), f"{where}, <difficult>"))
+        boxes.append([number(box.findtext(tag, ""), f"{where}, <{tag}>") for tag in CORNERS])
+        difficult.append(flag(item.findtext("difficult"), f"{where}, <difficult>"))
         names.append(name)
         places.append(where)
     width, height = (
-        number(root.findtext(f"{{*}}size/{{*}}{tag}", "").strip() or 0, f"{path}, <{tag}>")
-        for tag in ("width", "height")
+        number(root.findtext(f"size/{tag}", "").strip() or 0, f"{path}, <{tag}>") for tag in ("width", "height")
     )
-    return Annotation(image, measure(image, (width, height), as_boxes(boxes), path, notices), names, difficult, places)
+    size = image_size(image)
+    pixels = in_image_pixels(image, size, (width, height), as_boxes(boxes), path, notices)
+    return Annotation(image, size, pixels, names, difficult, places)
 
 
 def _sample(annotation: Annotation, classes: ClassMap, notices: Notices) -> Sample:
-    image, boxes, names, difficult, places = annotation
+    image, size, boxes, names, difficult, places = annotation
     labels = [classes.label(name) for name in names]
     for name, label, where in zip(names, labels, places, strict=True):
         if not label:
             notices.add(f"boxes left out, of the unlisted class {name!r}", where)
-    return image_sample(image, boxes, labels, places.__getitem__, notices, difficult=difficult)
+    return image_sample(image, size, boxes, labels, places.__getitem__, notices, difficult=difficult)

@@ -7,7 +7,7 @@ import numpy as np
 import yaml
 
 from repro.data.dataset import Dataset, Sample
-from repro.data.files import by_stem, child, files_in, number, numbered_lines, read_text
+from repro.data.files import by_stem, child, files_in, number, numbered_lines, path_endings, read_text
 from repro.data.images import IMAGE_SUFFIXES, image_size
 from repro.data.notices import Notices
 from repro.data.readers.classes import MAX_CLASSES, find_class_list
@@ -33,14 +33,17 @@ def read(folder: Path, notices: Notices) -> Dataset | None:
     labels = {stem: path for stem in images if (path := texts.get(_label_stem(stem)) or texts.get(stem))}
     if not labels:
         return None
+    if "kpt_shape" in settings:
+        raise ReproError(f"{settings_file}: keypoint labels cannot be told from outlines; export boxes")
     paired = set(labels.values())
     label_folders = {path.parent for path in paired}
     unpaired = {stem: path for stem, path in texts.items() if path.parent in label_folders and path not in paired}
     note_orphans({stem: path for stem, path in unpaired.items() if path.stem.lower() not in NOT_LABELS}, {}, notices)
 
-    splits = _declared_splits(folder, settings_file, settings, images, notices) or _found_splits(
-        folder, images, notices
-    )
+    splits = _declared_splits(folder, settings_file, settings, images, notices)
+    for side in (TRAIN_NAMES, TEST_NAMES):
+        if splits.keys().isdisjoint(side):
+            splits |= {name: _stems_of(path, images, notices) for name, path in _found(folder).items() if name in side}
     # A test split often comes without its labels.
     labelled = {name: stems for name, stems in splits.items() if any(stem in labels for stem in stems)}
     for name in splits.keys() - labelled.keys():
@@ -102,9 +105,8 @@ def _declared_splits(
     splits: dict[str, list[str]] = {}
     for name in (name for name in ("train", "val", "test") if settings.get(name, "") not in ("", "null", "~")):
         for entry in settings[name] if isinstance(settings[name], list) else [settings[name]]:
-            # Exports keep the paths of the machine that wrote them, so the longest ending that exists here counts.
-            parts = [part for part in str(entry).replace("\\", "/").split("/") if part not in ("", ".", "..")]
-            found = child(folder, *("/".join(parts[start:]) for start in range(len(parts)))) if parts else folder
+            endings = path_endings(str(entry))
+            found = child(folder, *endings) if endings else folder
             if found is None and name == "test":
                 notices.add("splits left out, whose folder is missing", f"'test' in {path}")
             elif found is None:
@@ -114,10 +116,10 @@ def _declared_splits(
     return splits
 
 
-def _found_splits(folder: Path, images: dict[str, Path], notices: Notices) -> dict[str, list[str]]:
-    found = split_lists(folder) or split_folders(folder) or split_folders(child(folder, "images") or folder)
-    found = found or {"train": child(folder, "images") or folder}
-    return {name: _stems_of(path, images, notices) for name, path in found.items()}
+def _found(folder: Path) -> dict[str, Path]:
+    """The lists or folders of the splits, for where no YAML file names them."""
+    images = child(folder, "images") or folder
+    return split_lists(folder) or split_folders(folder) or split_folders(images) or {"train": images}
 
 
 def _stems_of(source: Path, images: dict[str, Path], notices: Notices) -> list[str]:
@@ -144,5 +146,6 @@ def _sample(image: Path, path: Path | None, classes: int, notices: Notices) -> S
             raise ReproError(f"{where}: unknown class {label:g}; the classes are numbered 0 to {classes - 1}")
         labels.append(int(label) + 1)
         places.append(where)
-    pixels = as_boxes(np.reshape(boxes, (-1, 4)) * (image_size(image) * 2))
-    return image_sample(image, pixels, labels, places.__getitem__, notices)
+    size = image_size(image)
+    pixels = as_boxes(np.reshape(boxes, (-1, 4)) * (size * 2))
+    return image_sample(image, size, pixels, labels, places.__getitem__, notices)

@@ -1,13 +1,17 @@
 """A scene without its vehicles: roads, markings, the parking lot, houses and trees."""
 
+from collections.abc import Sequence
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import cv2
 import numpy as np
 
 from repro.data.scenes.canvas import SUBPIXEL_BITS, disc, fill, fill_between, fixed_point, shade
+from repro.data.scenes.models import Colour
 from repro.data.scenes.plan import AISLE, CYCLE_LANE, LANE, PAVEMENT, SIZE, STALL_DEPTH, STALL_WIDTH, STALLS, Scene
+
+Corners: TypeAlias = tuple[float, float, float, float]  # u and v of one corner or end, then of the other
 
 FAR = 400  # out of view on every side
 LAWNS = ((74, 122, 92), (78, 128, 112), (96, 134, 138), (66, 110, 78))
@@ -25,9 +29,9 @@ def paint_ground(scene: Scene, random: Random) -> np.ndarray:
     cv2.rectangle(image, (0, 0), (SIZE, SIZE), random.choice(LAWNS), -1)
     asphalt, paving = shade((98, 94, 92), random.uniform(0.85, 1.2)), shade((160, 166, 170), random.uniform(0.9, 1.05))
     kerb, edge = scene.kerb, scene.kerb - CYCLE_LANE
-    areas = [((-FAR, -kerb - PAVEMENT, FAR, kerb + PAVEMENT), paving), ((-FAR, -kerb, FAR, kerb), shade(asphalt, 0.88))]
-    areas.append(((-FAR, -edge, FAR, edge), asphalt))
-    lines: list[tuple[float, ...]] = [(-FAR, v, FAR, v) for v in (-edge, edge)]
+    strips = ((kerb + PAVEMENT, paving), (kerb, shade(asphalt, 0.88)), (edge, asphalt))
+    areas: list[tuple[Corners, Colour]] = [((-FAR, -half, FAR, half), colour) for half, colour in strips]
+    lines: list[Corners] = [(-FAR, v, FAR, v) for v in (-edge, edge)]
     dashes = range(-280 + random.randrange(28), 280, 28)
     lines += [(u, v, u + 13, v) for v in (-LANE, LANE) if scene.lanes > 1 for u in dashes]
     if (u := scene.crossing) is not None:
@@ -52,8 +56,8 @@ def paint_ground(scene: Scene, random: Random) -> np.ndarray:
     return image
 
 
-def plan_verges(scene: Scene, random: Random) -> tuple[list[tuple[float, ...]], list[Tree]]:
-    """The houses as u and v of two corners, and the trees. Street trees reach over the cycle lane."""
+def plan_verges(scene: Scene, random: Random) -> tuple[list[Corners], list[Tree]]:
+    """The houses and the trees. Street trees reach over the cycle lane."""
     houses, trees = [], []
     for side, start in ((-1, scene.kerb + PAVEMENT), (1, _lot_end(scene))):
         u = -260 + random.uniform(0, 40)
@@ -74,7 +78,7 @@ def plan_verges(scene: Scene, random: Random) -> tuple[list[tuple[float, ...]], 
 
 
 def paint_house(
-    image: np.ndarray, shadows: np.ndarray, scene: Scene, corners: tuple[float, ...], sun: np.ndarray, random: Random
+    image: np.ndarray, shadows: np.ndarray, scene: Scene, corners: Corners, sun: np.ndarray, random: Random
 ) -> None:
     left, near, right, far = corners
     colour, height = random.choice(ROOFS), 12
@@ -99,7 +103,7 @@ def _lot_end(scene: Scene) -> float:
     return scene.stall_rows[-1] + STALL_DEPTH / 2 + AISLE if scene.stall_rows else scene.kerb + PAVEMENT
 
 
-def _projected(scene: Scene, points: list[tuple[float, ...]], height: float = 0) -> np.ndarray:
+def _projected(scene: Scene, points: Sequence[tuple[float, ...]], height: float = 0) -> np.ndarray:
     return np.reshape(points, (-1, 2)) @ scene.camera[:2] + height * scene.camera[2] + scene.camera[3]
 
 
