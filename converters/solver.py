@@ -2,19 +2,24 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
+from converters.distributed import Objective, Team
 from converters.errors import CaffeError
 from converters.formats.blobs import Blob
 from converters.formats.files import PathLike, locate
-from converters.formats.prototxt import read_prototxt
+from converters.formats.prototxt import read_net, read_prototxt
 from converters.formats.schema import Message, enum_name, optional, pb
 from converters.formats.solverstate import SolverState, read_solverstate, write_solverstate
+from converters.formats.upgrade import upgrade_net
 from converters.learning_rate import POLICIES, learning_rate
 from converters.net import Net
 from converters.update_rules import RULES, Group, Rule
@@ -26,6 +31,7 @@ class Solver:
     `feed` maps a batch's number to the net's inputs; it starts as the net's own data layers, and may be replaced.
     `tuned` trades Caffe's exact rounding for speed. Its `precision`, that of the activations, is the faster of
     "bfloat16" and "float32" on the device, unless one is given; weights and losses are always float32.
+    Under torchrun the processes share each step's batches, and `feed` is asked for this one's numbers only.
     """
 
     def __init__(
@@ -41,34 +47,51 @@ class Solver:
         self.path = Path(path)
         self.param = read_prototxt(path, pb.SolverParameter())
         self.rule = self._checked_rule()
+        self.team, device = Team.from_environment(self.param.iter_size), torch.device(device)
+        if self.team.size > 1:
+            device = self.team.join(device)
         if self.param.random_seed >= 0:
-            torch.manual_seed(self.param.random_seed)
+            torch.manual_seed(self.param.random_seed + self.rank)
         self.net = self._train_net(weights, input_shapes).to(device)
         if weights is None:
             for name in ",".join(self.param.weights).split(",") if self.param.weights else ():
                 self.net.load(self.find(name.strip()))
         self.tuned = tuned
         self.precision = self._checked_precision(precision)
-        self.model: nn.Module = self.net  # what a step calls
-        if tuned:
-            from converters.fast.training import TrainingPass
-
-            self.model = TrainingPass(self.net, getattr(torch, self.precision))
         self.feed: Callable[[int], Mapping[str, Tensor]] = lambda index: self.net.read_batch(
             index, max(self.param.random_seed, 0)
         )
         self.state = SolverState()
         self.rate = 0.0  # of the latest update
         self.recent_losses: deque[float] = deque(maxlen=self.param.average_loss)
+        self.blobs: list[Tensor] = []
+        self.history: list[list[Tensor]] = [[] for _ in range(self.rule.slots)]
+        self._bind()
+
+    def _bind(self) -> None:
+        """Take up the net's layers. They change once more if the net has only assumed its input shapes."""
+        self._nodes, model = self.net.nodes, cast(nn.Module, self.net)
+        if self.tuned:
+            from converters.fast.training import TrainingPass, compiler_options
+
+            options = compiler_options(self.net.device, accumulates=self.param.iter_size * self.team.size > 1)
+            model = TrainingPass(self.net, getattr(torch, self.precision), options)
+        self.objective: nn.Module = Objective(self.net, model)
 
         # One entry for each distinct blob in net order, BatchNorm's included, as a solverstate has them.
-        self.blobs: list[Tensor] = []
+        earlier = [dict(zip(self.blobs, slot, strict=True)) for slot in self.history]
+        self.blobs = []
         self.groups: dict[tuple[float, float], list[int]] = defaultdict(list)
         for blob, multipliers in self._multipliers().items():
             if blob.requires_grad:
                 self.groups[multipliers].append(len(self.blobs))
             self.blobs.append(blob)
-        self.history = [[torch.zeros_like(blob) for blob in self.blobs] for _ in range(self.rule.slots)]
+        self.history = [[slot.get(blob, torch.zeros_like(blob)) for blob in self.blobs] for slot in earlier]
+
+    @property
+    def rank(self) -> int:
+        """The number of this process under torchrun, and otherwise 0."""
+        return self.team.rank
 
     @property
     def iter(self) -> int:
@@ -81,22 +104,35 @@ class Solver:
 
     def step(self, /, **inputs: Tensor | np.ndarray) -> float:
         """One update, on these inputs or else on the feed's next batches. Returns the loss before it."""
-        passes = self.param.iter_size
         for blob in self.blobs:
             blob.grad = None
-        total = sum(self._backward(inputs or self.feed(self.iter * passes + index)) for index in range(passes))
-        loss = float(total) / passes
-        self.recent_losses.append(loss)
+        numbers = self.team.batch_numbers(self.iter)
+        losses = [self._backward(inputs or self.feed(number), last=number == numbers[-1]) for number in numbers]
+        total = self.team.mean(sum(losses[1:], losses[0]).to(self.net.device))
+        # Reading the loss waits for a GPU, so the update is queued first unless its rate depends on the loss.
+        if waits := self.param.lr_policy == "plateau":
+            self.recent_losses.append(float(total) / len(losses))
         self.rate = learning_rate(self.param, self.state, self.smoothed_loss)
         self._update()
+        if not waits:
+            self.recent_losses.append(float(total) / len(losses))
         self.state.iter += 1
-        return loss
+        return self.recent_losses[-1]
 
-    def _backward(self, inputs: Mapping[str, Tensor | np.ndarray]) -> Tensor:
-        with torch.enable_grad():
-            loss = self.net.loss(self.model(**inputs))
-        if loss.requires_grad:
-            loss.backward()
+    def _backward(self, inputs: Mapping[str, Tensor | np.ndarray], last: bool) -> Tensor:
+        self.net.settle(inputs)
+        if self._nodes is not self.net.nodes:
+            self._bind()
+        team = self.team
+        if team.size > 1 and not isinstance(self.objective, DistributedDataParallel):
+            # Only now, as this copies the first process's weights to all, and the caller may have set them meanwhile.
+            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+        alone = isinstance(self.objective, DistributedDataParallel) and not last
+        with torch.enable_grad(), cast(DistributedDataParallel, self.objective).no_sync() if alone else nullcontext():
+            loss = self.objective(dict(inputs))
+            if loss.requires_grad:
+                # The processes' gradients are averaged, where Caffe has the sum over iter_size batches.
+                (loss * (team.size // team.cuts)).backward()
         return loss.detach()
 
     @torch.no_grad()
@@ -111,7 +147,10 @@ class Solver:
         everything = list(gradients.values())
         if everything and param.clip_gradients >= 0:
             norm = torch.nn.utils.get_total_norm(everything)
-            torch._foreach_mul_(everything, torch.where(norm > param.clip_gradients, param.clip_gradients / norm, 1))
+            if not norm.is_cpu or norm > param.clip_gradients:  # asking a GPU would mean waiting for it
+                torch._foreach_mul_(
+                    everything, torch.where(norm > param.clip_gradients, param.clip_gradients / norm, 1)
+                )
         if everything and param.iter_size > 1:
             torch._foreach_div_(everything, param.iter_size)
         for (lr_mult, decay_mult), members in self.groups.items():
@@ -128,8 +167,10 @@ class Solver:
             self.rule.apply(group, param, self.iter)
 
     def snapshot(self, prefix: PathLike | None = None) -> Path:
-        """Write PREFIX_iter_N.caffemodel, then its .solverstate, whose path is returned."""
+        """Write PREFIX_iter_N.caffemodel, then its .solverstate, whose path is returned. Only rank 0 writes."""
         stem = f"{prefix or self.param.snapshot_prefix or self.path.with_suffix('')}_iter_{self.iter}"
+        if self.rank:
+            return Path(f"{stem}.solverstate")
         hdf5 = enum_name(self.param, "snapshot_format") == "HDF5"
         weights = f"{stem}.caffemodel{'.h5' * hdf5}"
         self.net.save(weights)
@@ -140,17 +181,20 @@ class Solver:
     def restore(self, path: PathLike, weights: PathLike | None = None) -> None:
         """Resume from a solverstate, with the weights that it names unless others are given."""
         state = read_solverstate(path)
-        targets = [values for slot in self.history for values in slot]
-        if len(state.history) != len(targets) or not all(
-            blob.fits(tuple(target.shape)) for blob, target in zip(state.history, targets, strict=True)
-        ):
-            raise CaffeError(f"{path}: its history does not fit the net and solver type of {self.path}")
         if weights is None and state.learned_net:
             # A snapshot that was copied or moved belongs with the weights beside it.
             beside = Path(path).with_name(Path(state.learned_net).name)
             weights = beside if beside.exists() else locate(state.learned_net, Path(path).parent)
             if weights is None:
                 raise CaffeError(f"{path}: its weights {state.learned_net!r} were not found")
+        if weights is not None and self.net.assumed:  # then the weights decide the blobs' shapes
+            self.net.load(weights)
+            self._bind()
+        targets = [values for slot in self.history for values in slot]
+        if len(state.history) != len(targets) or not all(
+            blob.fits(tuple(target.shape)) for blob, target in zip(state.history, targets, strict=True)
+        ):
+            raise CaffeError(f"{path}: its history does not fit the net and solver type of {self.path}")
         if weights is not None:
             self.net.load(weights)
         for blob, target in zip(state.history, targets, strict=True):
@@ -188,7 +232,7 @@ class Solver:
         self._require(precision in (None, *allowed), f"precision must be {' or '.join(allowed)}, not {precision!r}")
         if precision or not self.tuned:
             return precision or "float32"
-        from converters.fast.training import fastest_precision
+        from converters.fast.precision import fastest_precision
 
         return fastest_precision(self.net.device)
 
@@ -198,6 +242,9 @@ class Solver:
         self._require(len(given) == 1, "needs exactly one of net, train_net, net_param and train_net_param")
         source = getattr(param, given[0])
         path, definition = (self.find(source), None) if isinstance(source, str) else (self.path, source)
+        if self.team.cuts > 1:
+            definition = read_net(path) if definition is None else upgrade_net(definition, str(path))
+            self.team.cut_batches(definition, path)
         phase = enum_name(state, "phase") if state.HasField("phase") else "TRAIN"
         return Net(path, weights, phase, state.stage, state.level, input_shapes=input_shapes, definition=definition)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from converters.fast.plan import Plan, Step
-from converters.layers.arithmetic import Scale
+from converters.layers.arithmetic import Eltwise, Scale
 from converters.layers.normalization import BatchNorm
 
 
@@ -21,16 +21,25 @@ class Convolution:
     pool: bool = False
     dtype: torch.dtype = torch.float32
     widths: list[int] = field(init=False)
+    frozen: tuple[Tensor, Tensor | None] | None = None
 
     def __post_init__(self) -> None:
         self.widths = [member.out_channels for member in self.members]
 
     def weights(self) -> tuple[Tensor, Tensor | None]:
         first = self.members[0]
+        if self.frozen is not None:
+            return self.frozen
         if len(self.members) == 1:
             return first.weight, first.bias
         biases = [member.bias for member in self.members if member.bias is not None]
         return torch.cat([member.weight for member in self.members]), torch.cat(biases) if biases else None
+
+    @torch.no_grad()
+    def freeze(self) -> None:
+        """Join and convert the weights once, since they will not change."""
+        weight, bias = self.weights()
+        self.frozen = weight.to(self.dtype), None if bias is None else bias.to(self.dtype)
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         first = self.members[0]
@@ -42,7 +51,7 @@ class Convolution:
 
     def __call__(self, x: Tensor) -> Tensor | tuple[Tensor, ...]:
         weight, bias = self.weights()
-        x = x.to(self.dtype, memory_format=torch.channels_last)
+        x = x.to(self.dtype).contiguous(memory_format=torch.channels_last)
         y = self.convolve(x, weight.to(self.dtype), None if bias is None else bias.to(self.dtype))
         return self.split(_finish(y, self.relu, self.pool))
 
@@ -58,6 +67,16 @@ class ScaledNorm:
 
     def __call__(self, x: Tensor) -> Tensor:
         return _finish(self.norm(x, self.scale.weight, self.scale.bias), self.relu, self.pool)
+
+
+@dataclass(eq=False)
+class Rectified:
+    """An Eltwise, and a ReLU in the same memory."""
+
+    eltwise: Eltwise
+
+    def __call__(self, *bottoms: Tensor) -> Tensor:
+        return self.eltwise(*bottoms).relu_()
 
 
 def _finish(y: Tensor, relu: bool, pool: bool) -> Tensor:
@@ -76,6 +95,10 @@ def is_halving_pool(operation: object) -> bool:
     )
 
 
+def _is_relu(operation: object) -> bool:
+    return type(operation) is nn.ReLU
+
+
 def _absorb(plan: Plan, step: Step, fits: Callable[[object], bool]) -> bool:
     reader = plan.sole_reader(step)
     if reader is None or not fits(reader.operation):
@@ -84,9 +107,9 @@ def _absorb(plan: Plan, step: Step, fits: Callable[[object], bool]) -> bool:
     return True
 
 
-def absorb_finish(plan: Plan, step: Step) -> tuple[bool, bool]:
+def _absorb_finish(plan: Plan, step: Step) -> tuple[bool, bool]:
     """Take over a ReLU and then a 2x2 max pooling, and say which of them followed."""
-    return _absorb(plan, step, lambda operation: type(operation) is nn.ReLU), _absorb(plan, step, is_halving_pool)
+    return _absorb(plan, step, _is_relu), _absorb(plan, step, is_halving_pool)
 
 
 def fuse_norms(plan: Plan) -> None:
@@ -95,7 +118,13 @@ def fuse_norms(plan: Plan) -> None:
         if reader and is_channel_scale(reader.operation):
             assert isinstance(step.operation, BatchNorm) and isinstance(reader.operation, Scale)
             plan.absorb(step, reader)
-            step.operation = ScaledNorm(step.operation, reader.operation, *absorb_finish(plan, step))
+            step.operation = ScaledNorm(step.operation, reader.operation, *_absorb_finish(plan, step))
+
+
+def fuse_sums(plan: Plan) -> None:
+    for step in plan.of_type(Eltwise):
+        if isinstance(step.operation, Eltwise) and _absorb(plan, step, _is_relu):
+            step.operation = Rectified(step.operation)
 
 
 def fuse_convolutions(plan: Plan, dtype: torch.dtype) -> None:
@@ -104,7 +133,7 @@ def fuse_convolutions(plan: Plan, dtype: torch.dtype) -> None:
     for step in [*plan.of_type(nn.Conv2d), *plan.of_type(nn.ConvTranspose2d)]:
         module = step.operation
         assert isinstance(module, nn.Conv2d | nn.ConvTranspose2d)
-        fused = step.operation = Convolution([module], *absorb_finish(plan, step), dtype=dtype)
+        fused = step.operation = Convolution([module], *_absorb_finish(plan, step), dtype=dtype)
         # Only narrow ones, such as a detector's heads, gain: alone they leave most of a vector empty.
         if not (module.transposed or fused.pool or fused.relu) and module.groups == 1 and module.out_channels <= 128:
             reader = plan.sole_reader(step)

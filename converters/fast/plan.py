@@ -1,6 +1,6 @@
 """A net as a list of steps over values that are each written once, which is the form that rewrites work on."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeAlias
@@ -58,9 +58,9 @@ class Plan:
                 )
         self.outputs = {name: values[name] for name in net.outputs}
 
-    def of_type(self, kind: type) -> Iterator[Step]:
-        """The steps whose operation has exactly this type. Steps may be removed meanwhile."""
-        return (step for step in list(self.steps) if type(step.operation) is kind and step in self.steps)
+    def of_type(self, kind: type) -> list[Step]:
+        """The steps whose operation has exactly this type."""
+        return [step for step in self.steps if type(step.operation) is kind]
 
     def sole_reader(self, step: Step) -> Step | None:
         """The next step, if nothing else needs what this one writes."""
@@ -70,29 +70,43 @@ class Plan:
         return readers[0] if len(readers) == 1 else None
 
     def absorb(self, step: Step, reader: Step) -> None:
-        """Let `step` stand for its sole reader too. It moves to the reader's place, where all operands exist."""
-        step.reads += [value for value in reader.reads if value not in step.writes]
+        """Let `step` stand for its sole reader too, which must read nothing else."""
         step.writes = reader.writes
-        self.steps.remove(step)
-        self.steps[self.steps.index(reader)] = step
+        self.steps.remove(reader)
+
+    def group(self, fits: Callable[[Step], bool], wrap: Callable[[Operation], Operation]) -> None:
+        """Make one step of all that fit and depend on no other. `wrap` gets them as a function of tensors."""
+        known, inside = set(self.inputs.values()), []
+        for step in self.steps:
+            if fits(step) and known.issuperset(step.reads):
+                inside.append(step)
+                known.update(step.writes)
+        if not inside:
+            return
+        outside = [step for step in self.steps if step not in inside]
+        needed = {value for step in outside for value in step.reads} | set(self.outputs.values())
+        reads = [value for value in self.inputs.values() if any(value in step.reads for step in inside)]
+        writes = [value for step in inside for value in step.writes if value in needed]
+        self.steps = [Step(wrap(Chain(inside, reads, writes)), reads, writes, inside[0].node), *outside]
 
     def schedule(self) -> "Schedule":
-        return Schedule(self.steps, self.inputs, self.outputs)
+        run = Chain(self.steps, list(self.inputs.values()), list(self.outputs.values()))
+        return Schedule(run, list(self.inputs), list(self.outputs))
 
 
-class Schedule:
-    """Runs steps in order, and lets go of each value after its last use."""
+class Chain:
+    """Steps as a function from some values to others. It lets go of each value after its last use."""
 
-    def __init__(self, steps: Sequence[Step], inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
-        self.inputs, self.outputs = inputs, outputs
+    def __init__(self, steps: Sequence[Step], reads: list[int], writes: list[int]) -> None:
+        self.reads, self.writes = reads, writes
         last_use = {value: step for step in steps for value in (*step.writes, *step.reads)}
         self.steps = [
-            (step, {value for value in (*step.reads, *step.writes) if last_use[value] is step} - {*outputs.values()})
+            (step, sorted({value for value in (*step.reads, *step.writes) if last_use[value] is step} - {*writes}))
             for step in steps
         ]
 
-    def __call__(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        values = {value: inputs[name] for name, value in self.inputs.items()}
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        values = dict(zip(self.reads, inputs, strict=True))
         for step, finished in self.steps:
             try:
                 results = as_tuple(step.operation(*[values[value] for value in step.reads]))
@@ -101,4 +115,16 @@ class Schedule:
             values.update(zip(step.writes, results, strict=True))
             for value in finished:
                 del values[value]
-        return {name: values[value] for name, value in self.outputs.items()}
+        return [values[value] for value in self.writes]
+
+
+@dataclass(eq=False)
+class Schedule:
+    """A finished plan, from blobs by name to blobs by name."""
+
+    chain: Chain
+    inputs: list[str]
+    outputs: list[str]
+
+    def run(self, blobs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return dict(zip(self.outputs, self.chain(*[blobs[name] for name in self.inputs]), strict=True))

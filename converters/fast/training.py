@@ -1,61 +1,60 @@
-"""The tuned training pass: the net's own weights, fewer passes over memory, and bfloat16 where it is native."""
+"""The tuned training pass: the net's own weights, in fewer and faster steps."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from converters.fast.fusion import Convolution, ScaledNorm, fuse_convolutions, fuse_norms
+from converters.fast.fusion import fuse_convolutions, fuse_norms
 from converters.fast.plan import Operation, Plan
-from converters.layers import arithmetic, normalization, pooling, prior_box, shape
+from converters.fast.precision import mix_precisions
+from converters.fast.static_loss import StaticMultiBoxLoss, label_table
+from converters.layers.multibox_loss import MultiBoxLoss
 from converters.net import Net
 
-# What runs on bfloat16 values as they come. Every other layer, and so every loss, gets float32.
-_ANY_PRECISION = {
-    *(Convolution, ScaledNorm, nn.ReLU, nn.LeakyReLU, nn.MaxPool2d, nn.Flatten, nn.Dropout),
-    *(shape.Concat, shape.Crop, shape.Permute, shape.Reshape, shape.Slice, shape.Split, shape.Silence),
-    *(arithmetic.Eltwise, normalization.Normalize, pooling.GlobalPooling, prior_box.PriorBox),
-}
-
-
-def fastest_precision(device: torch.device) -> str:
-    """On a CPU, Winograd in float32 beats even native bfloat16, which is too coarse for Winograd."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if native else "float32"
-
 
 @dataclass(eq=False)
-class InFloat32:
-    operation: Operation
+class _HostLabelLoss:
+    """Arranges the label rows on the host, where counting them stalls nothing, and hands them to the loss."""
 
-    def __call__(self, *bottoms: Tensor) -> Any:
-        return self.operation(*(x.float() for x in bottoms))
+    loss: Operation
+    use_difficult: bool
 
-
-@dataclass(eq=False)
-class Gate:
-    """A Scale by its second bottom, which keeps the precision of the first."""
-
-    scale: arithmetic.Scale
-
-    def __call__(self, x: Tensor, factor: Tensor) -> Tensor:
-        return self.scale(x, factor.to(x.dtype))
+    def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor, labels: Tensor, *arm: Tensor) -> Tensor:
+        table = label_table(labels.float(), len(loc), self.use_difficult)
+        table = table.pin_memory() if loc.is_cuda and table.is_cpu else table
+        return self.loss(loc, conf, priors, table.to(loc.device, non_blocking=True), *arm)
 
 
-def _mix_precisions(plan: Plan) -> None:
+def _compile(plan: Plan, options: Mapping[str, Any]) -> set[str]:
+    """Compile the static part of the net, and each MultiBoxLoss. Returns the inputs that may stay on the host."""
+    from converters.fast.accelerator import Compiled, is_static
+
+    read_as_labels, read_otherwise = set(), set(plan.outputs.values())
     for step in plan.steps:
-        if type(step.operation) is arithmetic.Scale and len(step.reads) == 2:
-            step.operation = Gate(step.operation)
-        elif type(step.operation) not in _ANY_PRECISION:
-            step.operation = InFloat32(step.operation)
+        layer = step.node.module
+        if type(layer) is MultiBoxLoss and step.operation is not Tensor.detach:
+            loss = Compiled(StaticMultiBoxLoss(**asdict(layer)), **{**options, "mode": None})
+            step.operation = _HostLabelLoss(loss, layer.use_difficult)
+            read_as_labels.add(step.reads[3])
+            read_otherwise.update(step.reads[:3] + step.reads[4:])
+        else:
+            read_otherwise.update(step.reads)
+    plan.group(is_static, partial(Compiled, **options))
+    return {name for name, value in plan.inputs.items() if value in read_as_labels - read_otherwise}
 
 
 class TrainingPass(nn.Module):
-    """Called like the net, whose weights it shares."""
+    """Called like the net, whose weights it shares.
 
-    def __init__(self, net: Net, dtype: torch.dtype) -> None:
+    `compiled` holds options of torch.compile, the way for a GPU. Without it, float32 on a CPU gets the native kernels.
+    """
+
+    def __init__(self, net: Net, dtype: torch.dtype, compiled: Mapping[str, Any] | None = None) -> None:
         super().__init__()
         self.net = net
         for weight in net.parameters():
@@ -65,13 +64,24 @@ class TrainingPass(nn.Module):
         fuse_norms(plan)
         fuse_convolutions(plan, dtype)
         if dtype != torch.float32:
-            _mix_precisions(plan)
-        elif net.device.type == "cpu":
+            mix_precisions(plan)
+        elif net.device.type == "cpu" and compiled is None:
             from converters.fast.native_training import use_native_kernels
 
             use_native_kernels(plan)
+        self.on_host = set() if compiled is None else _compile(plan, compiled)
         self.schedule = plan.schedule()
 
     def forward(self, /, **inputs: Tensor | np.ndarray) -> dict[str, Tensor]:
-        blobs = self.net.checked_inputs(inputs)
-        return {name: value.float() for name, value in self.schedule(blobs).items()}
+        held = {name: torch.as_tensor(inputs.pop(name)) for name in self.on_host & set(inputs)}
+        moved = {name: x.to(self.net.device, non_blocking=True) for name, x in inputs.items() if isinstance(x, Tensor)}
+        blobs = self.net.checked_inputs(inputs | moved, set(self.net.inputs) - set(held)) | held
+        return {name: value.float() for name, value in self.schedule.run(blobs).items()}
+
+
+def compiler_options(device: torch.device, accumulates: bool) -> dict[str, Any] | None:
+    """How a training pass is compiled on this device, if at all."""
+    if device.type != "cuda":
+        return None
+    # A CUDA graph writes its gradients to the same memory each time, so they cannot be summed over passes.
+    return {"dynamic": False, "mode": "default" if accumulates else "reduce-overhead"}

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+TOUCHING = 1e-6  # the least IoU that counts
+
 
 def pad_labels(labels: Tensor, images: int, use_difficult: bool) -> tuple[Tensor, Tensor]:
     """Caffe's label rows as (N, G, 4) boxes and (N, G) classes. Padding is an empty box, which overlaps nothing."""
@@ -22,12 +24,11 @@ def match_priors(overlaps: Tensor, threshold: float | None) -> tuple[Tensor, Ten
     First the greedy bipartite step gives every box a prior. Then, unless `threshold` is None, each other prior
     takes its best box if their IoU reaches it.
     """
-    best, best_box = overlaps.max(1)
-    matches = torch.full_like(best_box, -1)
+    matches = torch.full((overlaps.shape[0], overlaps.shape[2]), -1, device=overlaps.device)
     # Greedy matching takes exactly the pairs that are each other's first choice, so all of those go in one round.
     # `max` returns the first of equal values, which is Caffe's rule for ties.
     value, wanted = overlaps.max(2)
-    waiting = value > 1e-6
+    waiting = value > TOUCHING
     boxes = torch.arange(overlaps.shape[1], device=overlaps.device)
     while waiting.any():
         rivals = overlaps.gather(2, wanted[:, None].expand(-1, len(boxes), -1))
@@ -36,9 +37,14 @@ def match_priors(overlaps: Tensor, threshold: float | None) -> tuple[Tensor, Ten
         matches[image, wanted[image, box]] = box
         image, box = (waiting & ~won).nonzero(as_tuple=True)
         value, wanted[image, box] = overlaps[image, box].masked_fill(matches[image] >= 0, 0).max(1)
-        waiting = torch.zeros_like(waiting).index_put_((image, box), value > 1e-6)
+        waiting = torch.zeros_like(waiting).index_put_((image, box), value > TOUCHING)
+    return add_by_threshold(matches, overlaps, threshold)
+
+
+def add_by_threshold(matches: Tensor, overlaps: Tensor, threshold: float | None) -> tuple[Tensor, Tensor]:
+    best, best_box = overlaps.max(1)
     if threshold is not None:
-        matches = torch.where((matches < 0) & (best >= threshold) & (best > 1e-6), best_box, matches)
+        matches = torch.where((matches < 0) & (best >= threshold) & (best > TOUCHING), best_box, matches)
     return matches, best
 
 

@@ -40,36 +40,52 @@ class MultiBoxLoss(nn.Module):
         grid = (loc.shape[0], anchors.shape[0])
         loc, conf = loc.reshape(*grid, 4).float(), conf.reshape(*grid, self.classes).float()
         with torch.no_grad():
-            if len(arm) == 2:
-                anchors = decode_boxes(arm[1].reshape(*grid, 4).float() * variances, anchors, self.code)
             boxes, classes = pad_labels(labels, grid[0], self.use_difficult)
-            matches, best_overlap = self.match(boxes, anchors)
+            anchors, matches, targets, negative = self.assign(conf, anchors, variances, boxes, classes, arm)
             positive = matches >= 0
-            classes = classes.clamp(max=1) if self.classes == 2 else classes
-            targets = torch.where(positive, classes.gather(1, matches.clamp(min=0)), self.background)
-            negative = ~positive
-            if self.negative_ratio is not None:
-                negative &= best_overlap < self.negative_overlap
-                if arm:
-                    negative &= arm[0].reshape(*grid, 2)[..., 1] >= self.objectness_threshold
-                wanted = (positive.sum(1) * self.negative_ratio).long()
-                negative = hardest(self.confidence_loss(conf, targets), negative, wanted)
             image, prior = positive.nonzero(as_tuple=True)
             matched = boxes[image, matches[image, prior]]
             offsets = encode_boxes(matched, anchors.expand(*grid, 4)[image, prior], self.code) / variances[prior]
-
-        error = loc[image, prior] - offsets
-        distance = nn.functional.smooth_l1_loss(error, torch.zeros_like(error), reduction="sum")
-        loc_loss = distance if self.smooth_l1 else error.square().sum() / 2
         used = (positive | negative).nonzero(as_tuple=True)
-        total = self.loc_weight * loc_loss + self.conf_weight * self.confidence_loss(conf[used], targets[used]).sum()
+        total = self.objective(loc[image, prior] - offsets, self.confidence_loss(conf[used], targets[used]))
         return normalized(total, self.normalization, grid[0], positive.numel(), positive.sum())
 
-    def match(self, boxes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+    def assign(
+        self, conf: Tensor, anchors: Tensor, variances: Tensor, boxes: Tensor, classes: Tensor, arm: tuple[Tensor, ...]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The anchors as the ARM refines them; and as (N, P) each one's box, its class, and the negatives."""
+        grid = conf.shape[:2]
+        if len(arm) == 2:
+            anchors = decode_boxes(arm[1].reshape(*grid, 4).float() * variances, anchors, self.code)
+        matches, best_overlap = self.match(boxes, anchors)
+        positive = matches >= 0
+        classes = classes.clamp(max=1) if self.classes == 2 else classes
+        targets = torch.where(positive, classes.gather(1, matches.clamp(min=0)), self.background)
+        negative = ~positive
+        if self.negative_ratio is not None:
+            negative &= best_overlap < self.negative_overlap
+            if arm:
+                negative &= arm[0].reshape(*grid, 2)[..., 1] >= self.objectness_threshold
+            wanted = (positive.sum(1) * self.negative_ratio).long()
+            negative = self.mine(self.confidence_loss(conf, targets), negative, wanted)
+        return anchors, matches, targets, negative
+
+    def overlaps(self, boxes: Tensor, anchors: Tensor) -> Tensor:
         overlaps = pairwise_iou(boxes, anchors)
         if self.ignore_cross_boundary:
             overlaps *= ((anchors >= 0) & (anchors <= 1)).all(-1).unsqueeze(-2)
-        return match_priors(overlaps, self.overlap_threshold)
+        return overlaps
+
+    def match(self, boxes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        return match_priors(self.overlaps(boxes, anchors), self.overlap_threshold)
+
+    def mine(self, losses: Tensor, candidates: Tensor, counts: Tensor) -> Tensor:
+        return hardest(losses, candidates, counts)
+
+    def objective(self, error: Tensor, confidence_losses: Tensor) -> Tensor:
+        distance = nn.functional.smooth_l1_loss(error, torch.zeros_like(error), reduction="sum")
+        loc_loss = distance if self.smooth_l1 else error.square().sum() / 2
+        return self.loc_weight * loc_loss + self.conf_weight * confidence_losses.sum()
 
     def confidence_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         if self.logistic:

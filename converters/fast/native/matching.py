@@ -9,8 +9,7 @@ from converters.fast.native import machine
 from converters.fast.native.boxes import overlap
 from converters.fast.native.kernel import Kernel
 from converters.fast.native.language import Code, Pointer, Real, Value, Variable
-
-_TOUCHING = 1e-6  # the least IoU that counts
+from converters.layers.matching import TOUCHING
 
 
 @Kernel
@@ -60,20 +59,20 @@ def _match(
     for offset in code.loop(length, code.lanes):
         iou = (best + offset).load()
         (matches + offset).store((iou < threshold.spread()).choose(code.full(-1), (matches + offset).load()))
-        (matches + offset).store((iou > _TOUCHING).choose((matches + offset).load(), -1))
+        (matches + offset).store((iou > TOUCHING).choose((matches + offset).load(), -1))
 
     # The bipartite step: the best pair that is left goes first, and overrides the threshold's choice.
     for _ in code.loop(count):
         winner = Variable(code.integer(0))
         for box in code.loop(count):
             winner.set(((values + box).scalar() > (values + winner.get()).scalar()).choose(box, winner.get()))
-        with code.when((values + winner.get()).scalar() > _TOUCHING):
+        with code.when((values + winner.get()).scalar() > TOUCHING):
             prior = (wanted + winner.get()).integer()
             (matches + prior).store(winner.get().to_float())
             for place in (free + prior, values + winner.get()):
                 place.store(code.full(0).first())
             for box in code.loop(count):
-                with code.when(((values + box).scalar() > _TOUCHING) & (wanted + box).integer().equals(prior)):
+                with code.when(((values + box).scalar() > TOUCHING) & (wanted + box).integer().equals(prior)):
                     survey(box, False)
 
 

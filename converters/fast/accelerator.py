@@ -1,0 +1,88 @@
+"""On a GPU, a net's many short kernels are launched as one graph. Only the static part of a net can be."""
+
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from converters.errors import first_line
+from converters.fast.plan import Foreign, Step
+
+Run: TypeAlias = Callable[..., Sequence[Tensor]]
+
+# Layers whose work follows from the shapes alone, and that never wait for the device or copy from the host.
+_STATIC_TYPES = {
+    *("Convolution", "Deconvolution", "ConvolutionDepthwise", "InnerProduct", "BatchNorm", "BN", "Normalize", "LRN"),
+    *("ReLU", "ReLU6", "PReLU", "ELU", "Sigmoid", "TanH", "Exp", "Power", "Softmax", "Dropout"),
+    *("Eltwise", "Scale", "Bias", "Axpy", "Reduction", "MVN"),
+    *("Concat", "Slice", "Split", "Flatten", "Reshape", "Permute", "Crop", "ShuffleChannel"),
+}
+_REPEATS_BEFORE_CAPTURE = 3  # a size that comes once or twice is not worth a graph
+_MOST_GRAPHS = 8  # each keeps its own activations
+
+
+def is_static(step: Step) -> bool:
+    if isinstance(step.operation, Foreign):
+        return False
+    module = type(step.node.module).__name__
+    return step.node.type in _STATIC_TYPES or module in ("MaxPool2d", "GlobalPooling")
+
+
+class Compiled:
+    """A function through torch.compile, or as it is where the compiler does not work."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self.function, self.compiled = function, torch.compile(function, **options)
+
+    def __call__(self, *arguments: Tensor) -> Any:
+        try:
+            return self.compiled(*arguments)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            if self.compiled is self.function:
+                raise
+            self.compiled = self.function
+            result = self.function(*arguments)  # a fault of the net shows here, under its layer's name
+            warnings.warn(f"torch.compile failed, so this runs uncompiled: {first_line(error)}", stacklevel=2)
+            return result
+
+
+def capture_graph(run: Run, inputs: Sequence[Tensor]) -> tuple[Callable[[], None], Sequence[Tensor]]:
+    """What repeats `run` on the same memory, and the tensors that it writes."""
+    with torch.cuda.device(inputs[0].device):
+        # Libraries set up their workspaces at the first call on a stream, which a capture does not allow.
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            run(*inputs)
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            outputs = run(*inputs)
+    return graph.replay, outputs
+
+
+class Replayed:
+    """Runs a function of tensors, and replays a graph of it for the sizes that keep coming."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.lock = run, threading.Lock()
+        self.seen: Counter[tuple[torch.Size, ...]] = Counter()
+        self.graphs: dict[object, tuple[Sequence[Tensor], Callable[[], None], Sequence[Tensor]]] = {}
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        shapes = tuple(x.shape for x in inputs)
+        with self.lock:
+            if shapes not in self.graphs:
+                self.seen[shapes] += 1
+                if not inputs or self.seen[shapes] < _REPEATS_BEFORE_CAPTURE or len(self.graphs) >= _MOST_GRAPHS:
+                    return self.run(*inputs)
+                with torch.inference_mode(False), torch.no_grad():
+                    fixed = [x.clone() for x in inputs]
+                    self.graphs[shapes] = (fixed, *capture_graph(self.run, fixed))
+            places, replay, outputs = self.graphs[shapes]
+            for place, x in zip(places, inputs, strict=True):
+                place.copy_(x)
+            replay()
+            return [y.clone() for y in outputs]  # the next replay overwrites them

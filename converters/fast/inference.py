@@ -1,0 +1,63 @@
+"""The tuned inference path."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from converters.fast.detection import SparseDetectionOutput
+from converters.fast.folding import copy_weights, fold_affine_layers
+from converters.fast.fusion import Convolution, fuse_convolutions, fuse_norms, fuse_sums
+from converters.fast.plan import Plan, Schedule
+from converters.fast.precision import mix_precisions
+from converters.layers.detection_output import DetectionOutput
+from converters.net import Net
+
+
+def inference_schedule(net: Net, dtype: torch.dtype, graphs: bool) -> Schedule:
+    """`graphs` is the way for a GPU; without it, float32 on a CPU gets the native kernels."""
+    plan = Plan(net)
+    copy_weights(plan)
+    fold_affine_layers(plan)
+    fuse_norms(plan)
+    fuse_convolutions(plan, dtype)
+    fuse_sums(plan)
+    for step in plan.steps:
+        if isinstance(step.operation, DetectionOutput) and SparseDetectionOutput.suits(step.operation):
+            step.operation = SparseDetectionOutput(step.operation)
+        elif isinstance(step.operation, Convolution):
+            step.operation.freeze()
+    if dtype != torch.float32:
+        mix_precisions(plan)
+    elif net.device.type == "cpu" and not graphs:
+        from converters.fast.native_inference import use_native_kernels
+
+        use_native_kernels(plan)
+    if graphs:
+        from converters.fast.accelerator import Replayed, is_static
+
+        plan.group(is_static, Replayed)
+    return plan.schedule()
+
+
+class TunedNet(nn.Module):
+    """Called like the net. It holds a copy of the weights, and computes no gradients."""
+
+    def __init__(self, net: Net, dtype: torch.dtype, graphs: bool) -> None:
+        super().__init__()
+        self.net, self.dtype, self.graphs = net, dtype, graphs
+        self.schedule, self.nodes = inference_schedule(net, dtype, graphs), net.nodes
+        self.training = False
+
+    @torch.no_grad()
+    def forward(self, /, *ordered: Tensor | np.ndarray, **named: Tensor | np.ndarray) -> dict[str, Tensor]:
+        net = self.net
+        inputs = dict(zip(net.inputs, ordered, strict=False)) | named
+        if len(inputs) < len(ordered) + len(named):
+            return net(*ordered, **named)  # which says what is wrong
+        if not inputs:
+            inputs = dict(net.read_batch(net.batches_read))
+            net.batches_read += 1
+        net.settle(inputs)
+        if self.nodes is not net.nodes:  # the net had only assumed its input shapes
+            self.schedule, self.nodes = inference_schedule(net, self.dtype, self.graphs), net.nodes
+        return {name: y.float().contiguous() for name, y in self.schedule.run(net.checked_inputs(inputs)).items()}
