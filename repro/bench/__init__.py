@@ -1,0 +1,1 @@
+"""`uav-repro bench`: the tuned paths against their peers."""

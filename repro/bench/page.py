@@ -1,0 +1,165 @@
+"""results/speed.md, from the record. Every verdict is computed from the figures beside it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from repro.text import markdown, markdown_table
+
+Part: TypeAlias = Mapping[str, Any]
+
+TUNED, EAGER = "tuned", "PyTorch eager"
+_TITLES = {"bdig": "BDIG-Net", "refinedet": "RefineDet", "ganet": "GANet"}
+_NOT_MEASURED = "not measured"
+
+
+def _title(row: Part) -> str:
+    return str(_TITLES.get(row["net"], row["net"]))
+
+
+def _ms(value: float | None) -> str:
+    return _NOT_MEASURED if value is None else f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def _over_best_peer(row: Part) -> float:
+    return float(min(ms for name, ms in row["ms"].items() if name != TUNED) / row["ms"][TUNED])
+
+
+def _over_eager(row: Part, precision: str) -> float:
+    return float(row["ms"][EAGER] / row["ms"][precision])
+
+
+def _data_share(row: Part) -> float:
+    return float((row["data_ms"] + row["matching_ms"]) / (row["data_ms"] + row["ms"][row["default"]]))
+
+
+def _goal(what: str, values: Sequence[float], limit: float, form: str, at_least: bool) -> list[str]:
+    """A goal is met only if every one of its measurements meets it."""
+    goal = f"{'at least' if at_least else 'at most'} {form.format(limit)}"
+    if not values:
+        return [what, goal, _NOT_MEASURED, ""]
+    passed = sum(value >= limit if at_least else value <= limit for value in values)
+    span = " to ".join(dict.fromkeys(form.format(value) for value in (min(values), max(values))))
+    return [what, goal, span, "yes" if passed == len(values) else f"no ({passed} of {len(values)})"]
+
+
+def _goals(cpu: Part, gpu: Part) -> str:
+    frames, steps, times = cpu.get("inference", ()), cpu.get("training", ()), "{:.2f}x"
+    start = [(cpu["start"]["ms"]["first frame"] - cpu["start"]["ms"]["import torch"]) / 1e3] if cpu else []
+    gpu_frames, gpu_steps = (
+        [row for row in gpu.get(key, ()) if row["net"] == "bdig"] for key in ("inference", "training")
+    )
+
+    def ratios(rows: Sequence[Part], profile: str) -> list[float]:
+        return [_over_eager(row, row["default"]) for row in rows if row["profile"] == profile]
+
+    rows = [
+        _goal("CPU inference over the fastest peer", [_over_best_peer(row) for row in frames], 2, times, True),
+        _goal("CPU inference, difference from `Net`", [row["difference"] for row in frames], 1e-4, "{:.0e}", False),
+        _goal("Second start to the first frame, beyond importing torch", start, 2, "{:.2f} s", False),
+        _goal("CPU training over eager PyTorch, full width", ratios(steps, "paper"), 2, times, True),
+        _goal("CPU training over eager PyTorch, `cpu` profile", ratios(steps, "cpu"), 1.5, times, True),
+        _goal("Data, matching and mining in a CPU step", [_data_share(row) for row in steps], 0.15, "{:.1%}", False),
+        _goal("GPU: BDIG-Net's frame, NMS included", [row["ms"][TUNED] for row in gpu_frames], 2, "{:.2f} ms", False),
+        _goal("GPU: training over eager PyTorch", ratios(gpu_steps, "paper"), 2, times, True),
+        _goal("GPU: images a second", [row["images_per_second"] for row in gpu_steps], 1000, "{:,.0f}", True),
+    ]
+    return markdown_table(["", "goal", "measured", "met"], rows, text_columns=4)
+
+
+def _conditions(part: Part) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in part["versions"].items())
+    return markdown(
+        f"{part['hardware']}; {versions}; commit {part['commit']}, {part['date']}; {part['seconds']} s in all."
+    )
+
+
+def _training(rows: Sequence[Part], extra: Mapping[str, Sequence[str]]) -> str:
+    header = ["net", "profile", "batch", "size", "eager", "float32", "over eager", "bfloat16", "over eager", *extra]
+    lines = []
+    for index, row in enumerate(rows):
+        cells = [_title(row), f"`{row['profile']}`", str(row["batch"]), str(row["size"]), _ms(row["ms"][EAGER])]
+        for precision in ("float32", "bfloat16"):
+            timed = precision in row["ms"]
+            cells += [_ms(row["ms"].get(precision)), f"{_over_eager(row, precision):.2f}x" if timed else ""]
+        lines.append(cells + [column[index] for column in extra.values()])
+    return markdown_table(header, lines, text_columns=2)
+
+
+def _cpu(part: Part) -> list[str]:
+    frames, steps, start = part["inference"], part["training"], part["start"]
+    peers = sorted({name for row in frames for name in (*row["ms"], *row["absent"])} - {TUNED})
+    table = markdown_table(
+        ["net", "size", "GFLOP", *peers, "`net.optimized()`", "over the fastest peer", "difference"],
+        (
+            [
+                _title(row),
+                str(row["size"]),
+                f"{row['gflop']:g}",
+                *(_ms(row["ms"].get(name)) for name in (*peers, TUNED)),
+            ]
+            + [f"{_over_best_peer(row):.2f}x", f"{row['difference']:.0e}"]
+            for row in frames
+        ),
+    )
+    absences = {f"{peer} did not run {_title(row)}: {why}": 0 for row in frames for peer, why in row["absent"].items()}
+    shares = {
+        "data": [_ms(row["data_ms"]) for row in steps],
+        "matching": [_ms(row["matching_ms"]) for row in steps],
+        "their share": [f"{_data_share(row):.1%}" for row in steps],
+    }
+    return [
+        _conditions(part),
+        "### Inference",
+        f"Milliseconds for one square image in float32, up to the heads, with random weights; medians of "
+        f"{part['rounds']}. GFLOP counts the direct sums. The difference is the largest from `Net`, as a share of its "
+        "blob's largest value.",
+        table,
+        *map(markdown, absences),
+        f"A new process that loads {_title(start)}'s weights and runs one frame of {start['size']} takes "
+        f"{start['ms']['first frame'] / 1e3:.2f} s. One that only imports torch takes "
+        f"{start['ms']['import torch'] / 1e3:.2f} s.",
+        "### Training",
+        "Milliseconds for forward, backward and update on one batch of generated scenes. Eager is `Solver` untuned, "
+        "in float32. The tuned float32 step, the default on a CPU, runs on the Winograd kernels; the bfloat16 one runs "
+        "on PyTorch's. Data is making one augmented batch from decoded images. Matching is the whole forward pass of "
+        "the MultiBoxLoss layers, or drawing GANet's targets. Their share is of the float32 step plus the data.",
+        _training(steps, shares),
+    ]
+
+
+def _gpu(part: Part) -> list[str]:
+    frames = markdown_table(
+        ["net", "size", EAGER, "`net.optimized()`", "difference in float32", "difference in bfloat16"],
+        (
+            [_title(row), str(row["size"]), _ms(row["ms"][EAGER]), _ms(row["ms"][TUNED])]
+            + [f"{row['differences'][precision]:.0e}" for precision in ("float32", "bfloat16")]
+            for row in part["inference"]
+        ),
+    )
+    return [
+        _conditions(part),
+        "### Inference",
+        "Milliseconds for one image, NMS included, with random weights. The differences are those of the heads from "
+        "`Net` on the CPU.",
+        frames,
+        "### Training",
+        "Milliseconds for one step on a ready batch. Images a second include augmentation, in the default precision.",
+        _training(
+            part["training"], {"images a second": [f"{row['images_per_second']:,.0f}" for row in part["training"]]}
+        ),
+    ]
+
+
+def render(record: Mapping[str, Part]) -> str:
+    cpu, gpu = record.get("cpu", {}), record.get("gpu", {})
+    blocks = [
+        "# Speed",
+        "Written by `uav-repro bench` from [speed.json](speed.json). The contestants take turns within one run, and "
+        "every ratio is one of medians. The GPU goals are set for an H100.",
+        _goals(cpu, gpu),
+        "## CPU",
+        *(_cpu(cpu) if cpu else ["Not measured. Run `uav-repro bench` with no GPU visible."]),
+        "## GPU",
+        *(_gpu(gpu) if gpu else ["Not measured. Run `bash scripts/check_gpu.sh` on a machine with a GPU."]),
+    ]
+    return "\n\n".join(block.strip() for block in blocks) + "\n"

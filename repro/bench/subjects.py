@@ -1,0 +1,54 @@
+"""The nets that are timed, with random weights that keep every layer's values in a normal range."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
+from converters import Net
+from converters.formats.schema import Message
+from repro.nets.catalog import NETS
+from repro.nets.files import XDUAV_CLASSES
+from repro.profiles import PROFILES, Recipe
+
+_OUTPUT_LAYERS = ("DetectionOutput", "CornerVoting")
+
+
+def recipe_of(name: str, profile: str) -> Recipe:
+    return PROFILES[profile][NETS[name].family]
+
+
+def deploy_definition(name: str, profile: str, size: int) -> Message:
+    recipe = replace(recipe_of(name, profile), size=size)
+    return NETS[name].build(name, recipe, len(XDUAV_CLASSES), training=False)
+
+
+def to_heads(definition: Message) -> Message:
+    """Without priors, decoding and suppression, which the peers do not have."""
+    trunk, dropped = type(definition)(name=definition.name), set[str]()
+    for layer in definition.layer:
+        if layer.type in ("PriorBox", *_OUTPUT_LAYERS) or dropped.intersection(layer.bottom):
+            dropped.update(layer.top)
+        else:
+            trunk.layer.append(layer)
+    return trunk
+
+
+@torch.no_grad()
+def random_net(definition: Message) -> Net:
+    """The fillers would let the values fade with depth, and denormal numbers are slow on some processors."""
+    net, generator = Net(Path(f"{definition.name}.prototxt"), definition=definition), torch.Generator().manual_seed(0)
+    for node in net.nodes:
+        if node.type == "BatchNorm":
+            _, variance, count = node.blobs
+            variance.fill_(1)
+            count.fill_(1)
+        elif node.type == "Convolution":
+            weight = node.blobs[0]
+            weight.normal_(0, (1.5 / weight[0].numel()) ** 0.5, generator=generator)
+    return net
+
+
+def random_image(size: int) -> torch.Tensor:
+    return torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))

@@ -1,0 +1,102 @@
+"""A training step: tuned in both precisions against eager PyTorch, and the share of data and matching in it."""
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from converters import Solver
+from converters.fast.precision import fastest_precision
+from converters.layers.multibox_loss import MultiBoxLoss
+from repro.bench.page import EAGER
+from repro.bench.subjects import recipe_of
+from repro.bench.timing import in_turn, milliseconds
+from repro.data.dataset import Sample
+from repro.nets.catalog import NETS
+from repro.nets.files import XDUAV_CLASSES, net_files
+from repro.nets.ganet_layers import GANetTargets
+from repro.training.batches import batch_feed
+
+
+class Case(NamedTuple):
+    net: str
+    profile: str
+    batch: int
+    rounds: int
+
+
+def _solver(case: Case, samples: Sequence[Sample], device: torch.device, precision: str | None) -> Solver:
+    """Untuned without a precision."""
+    recipe = recipe_of(case.net, case.profile)
+    # From random weights, the paper's learning rate could diverge within these few steps.
+    recipe = replace(recipe, batch=case.batch, solver={**recipe.solver, "iter_size": 1, "base_lr": 1e-7})
+    with TemporaryDirectory() as folder:
+        for name, text in net_files(case.net, NETS[case.net], recipe, XDUAV_CLASSES).items():
+            Path(folder, name).write_text(text)
+        solver = Solver(Path(folder, "solver.prototxt"), device=device, tuned=bool(precision), precision=precision)
+    solver.feed = batch_feed(solver, samples, recipe.by_object)
+    return solver
+
+
+@contextmanager
+def _time_in_targets() -> Iterator[list[float]]:
+    """Collects the milliseconds of the layers that match, mine and draw targets; a MultiBoxLoss counts whole."""
+    starts, spent = list[float](), list[float]()
+
+    def enter(module: nn.Module, *_: object) -> None:
+        starts.append(time.perf_counter())
+
+    def leave(module: nn.Module, *_: object) -> None:
+        elapsed = time.perf_counter() - starts.pop()
+        if isinstance(module, MultiBoxLoss | GANetTargets):
+            spent.append(elapsed * 1e3)
+
+    hooks = nn.modules.module
+    with hooks.register_module_forward_pre_hook(enter), hooks.register_module_forward_hook(leave):
+        yield spent
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Emulated, it would take minutes and say nothing."""
+    return fastest_precision(device) == "bfloat16" or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+
+
+def step_times(case: Case, samples: Sequence[Sample], device: torch.device) -> dict[str, Any]:
+    """All contestants take the same batch, made beforehand. On a CPU, making one is timed apart."""
+    precisions = {EAGER: None, "float32": "float32"} | ({"bfloat16": "bfloat16"} if _has_bfloat16(device) else {})
+    solvers = {name: _solver(case, samples, device, precision) for name, precision in precisions.items()}
+    default = solvers[fastest_precision(device)]
+    batch = default.feed(0)
+    steps = {name: partial(solver.step, **batch) for name, solver in solvers.items()}
+    row = case._asdict() | {"size": batch["data"].shape[-1], "default": default.precision}
+    row["ms"] = in_turn(steps, case.rounds, warm_up=1 if device.type == "cpu" else 5)
+    if device.type == "cpu":
+        batches = [partial(default.feed, number) for number in range(5)]
+        for make in batches:
+            make()  # reads the images into the feed's cache, as the first epoch does
+        row["data_ms"] = round(statistics.median(map(milliseconds, batches)), 3)
+        with _time_in_targets() as spent:
+            for _ in range(repeats := max(case.rounds // 3, 1)):
+                default.step(**batch)
+        row["matching_ms"] = round(sum(spent) / repeats, 3)
+    return row
+
+
+def images_per_second(case: Case, samples: Sequence[Sample], device: torch.device, steps: int) -> float:
+    """With augmentation. As many steps go untimed first, which compiles and drains the batches made ahead."""
+    solver = _solver(case, samples, device, fastest_precision(device))
+
+    def train() -> None:
+        for _ in range(steps):
+            solver.step()
+
+    train()
+    return round(case.batch * steps / milliseconds(train) * 1e3, 1)
