@@ -88,8 +88,9 @@ def _candidates(
     for count in channels:
         yield from ((count, size, size) for size in sizes[: 1 if size_known else None])
     if weights and not size_known:
-        sizes = range(1, _LARGEST_SIZE)
-        size = 1 + bisect_left(sizes, True, key=lambda n: _large_enough(attempt, (channels[0], n, n), weights))
+        size = 1 + bisect_left(
+            range(1, _LARGEST_SIZE), True, key=lambda n: _large_enough(attempt, (channels[0], n, n), weights)
+        )
         yield (channels[0], size, size)
 
 

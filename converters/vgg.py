@@ -15,7 +15,7 @@ def subsample_fc(weights: Weights) -> Weights:
     if [blob.size for blob in blobs] != [4096 * 512 * 7 * 7, 4096, 4096 * 4096, 4096]:
         return weights
     fc6, bias6, fc7, bias7 = blobs
-    reduced = weights | {
+    reduced: Weights = weights | {
         "fc6": [Blob(fc6.reshape(4096, 512, 7, 7)[::4, :, ::3, ::3].copy()), Blob(bias6.ravel()[::4])],
         "fc7": [Blob(fc7.reshape(4096, 4096, 1, 1)[::4, ::4].copy()), Blob(bias7.ravel()[::4])],
     }

@@ -1,6 +1,6 @@
 """Batches for the data layers that can read their own source."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
@@ -162,7 +162,12 @@ class Hdf5Feed:
         return [torch.from_numpy(np.stack(top).astype(np.float32)) for top in tops]
 
 
-FEEDS = {"Data": LmdbFeed, "AnnotatedData": LmdbFeed, "ImageData": ImageListFeed, "HDF5Data": Hdf5Feed}
+FEEDS: dict[str, Callable[[Layer], Feed]] = {
+    "Data": LmdbFeed,
+    "AnnotatedData": LmdbFeed,
+    "ImageData": ImageListFeed,
+    "HDF5Data": Hdf5Feed,
+}
 
 
 def open_feed(layer: Layer) -> Feed:

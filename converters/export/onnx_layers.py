@@ -8,12 +8,14 @@ from torch import Tensor, nn
 
 from converters.graph import Node
 from converters.layers.arithmetic import ArgMax
+from converters.layers.boxes import pairwise_iou
 from converters.layers.detection_output import DetectionOutput
 from converters.layers.normalization import BatchNorm
 from converters.layers.pooling import Pooling
 from converters.layers.resampling import ROIPooling
 
 _UNTRACEABLE_TYPES = ("MultiBoxLoss", "DetectionEvaluate")
+_MAX_UNROLLED = 100
 
 
 class StandardOperator(torch.autograd.Function):
@@ -61,12 +63,29 @@ class OnnxDetectionOutput(nn.Module):
         """1 for each box that suppression keeps, as one flat list."""
         # ONNX would turn an inside-out box round; in Caffe it overlaps nothing.
         boxes = torch.cat([boxes[..., :2], torch.maximum(boxes[..., :2], boxes[..., 2:])], -1)
-        count = int(scores.shape[2])
-        limits = (count, self.layer.nms_threshold, self.layer.confidence_threshold)
+        count, thresholds = int(scores.shape[2]), _falling_thresholds(self.layer)
+        kept = torch.zeros_like(scores[:, 0], dtype=torch.bool)
+        waiting, overlap = scores[:, 0] > self.layer.confidence_threshold, torch.zeros_like(scores[:, 0])
+        # While eta lowers the threshold, boxes are kept one at a time. The operator takes over at the last value.
+        for threshold in thresholds[1:]:
+            first = waiting.float().argmax(1, keepdim=True)
+            kept = kept | (waiting & (torch.arange(count) == first))
+            chosen = boxes.gather(1, first[..., None].expand(-1, 1, 4))
+            overlap = torch.maximum(overlap, pairwise_iou(chosen, boxes)[:, 0])
+            waiting = waiting & ~kept & (overlap <= threshold)
+            scores = scores.masked_fill(~waiting[:, None], -math.inf)
+        limits = (count, thresholds[-1], self.layer.confidence_threshold)
         operands = (boxes, scores, *(torch.tensor([limit]) for limit in limits))
         picks = StandardOperator.apply("NonMaxSuppression", {}, torch.zeros(1, 3, dtype=torch.long), *operands)
         positions = picks[:, 0] * count + picks[:, 2]
-        return torch.zeros_like(scores.reshape(-1), dtype=torch.long).scatter(0, positions, torch.ones_like(positions))
+        return kept.reshape(-1).long().scatter(0, positions, torch.ones_like(positions))
+
+
+def _falling_thresholds(layer: DetectionOutput) -> list[float]:
+    thresholds = [float(layer.nms_threshold)]
+    while layer.eta < 1 and thresholds[-1] > 0.5 and len(thresholds) <= _MAX_UNROLLED:
+        thresholds.append(thresholds[-1] * layer.eta)
+    return thresholds
 
 
 class OnnxROIPooling(ROIPooling):
@@ -88,12 +107,14 @@ class OnnxBatchNorm(nn.Module):
     def __init__(self, layer: BatchNorm) -> None:
         super().__init__()
         self.eps, self.stored = layer.eps, layer.statistics() if layer.uses_stored_statistics else None
+        self.identity = torch.ones_like(layer.mean_sum), torch.zeros_like(layer.mean_sum)  # ONNX needs an affine part
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 1:
             return self.forward(x[:, None])[:, 0]
         if self.stored:
-            return nn.functional.batch_norm(x, *self.stored, eps=self.eps)
+            (mean, variance), (weight, bias) = self.stored, self.identity
+            return nn.functional.batch_norm(x, mean, variance, weight, bias, eps=self.eps)
         axes = (0, *range(2, x.ndim))
         centred = x - x.mean(axes, keepdim=True)
         return centred / torch.sqrt((centred * centred).mean(axes, keepdim=True) + self.eps)
@@ -105,7 +126,7 @@ def stand_in(node: Node) -> nn.Module | None:
     node.layer.require(node.type not in _UNTRACEABLE_TYPES, cause)
     match module:
         case DetectionOutput():
-            node.layer.require(module.eta == 1 or module.nms_threshold <= 0.5, f"with an eta below 1, it {cause}")
+            node.layer.require(len(_falling_thresholds(module)) <= _MAX_UNROLLED, f"with an eta so near 1, it {cause}")
             return OnnxDetectionOutput(module)
         case ROIPooling():
             return OnnxROIPooling(module.size, module.scale)

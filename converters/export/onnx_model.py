@@ -150,12 +150,12 @@ def _check(model: "ModelProto", net: Net, outputs: Sequence[str], trials: Sequen
 
 
 def _differences(subnet: Subnet, shapes: Shapes, results: Sequence[Tensor]) -> list[float]:
-    read, pairs = iter(results[len(subnet.outputs) :]), []
+    read, pairs = iter(results[len(subnet.outputs) :]), list[tuple[str, Tensor, Tensor]]()
     names = {module: name for name, module in _deciding(subnet)}
 
     def exchange(module: nn.Module, bottoms: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         theirs = tuple(next(read) for _ in bottoms)
-        pairs.extend((f"a bottom of {names[module]}", *pair) for pair in zip(bottoms, theirs, strict=True))
+        pairs.extend((f"a bottom of {names[module]}", a, b) for a, b in zip(bottoms, theirs, strict=True))
         return theirs
 
     for module in names:
@@ -190,7 +190,9 @@ def _name_blobs(model: "ModelProto", subnet: Subnet) -> None:
             names[name] = unique(name)
         return names[name]
 
-    for entry in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+    for entry in (*graph.input, *graph.output, *graph.value_info):
         entry.name = renamed(entry.name)
+    for weight in graph.initializer:
+        weight.name = renamed(weight.name)
     for node in graph.node:
         node.input[:], node.output[:] = list(map(renamed, node.input)), list(map(renamed, node.output))

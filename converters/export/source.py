@@ -146,7 +146,7 @@ class _Writer:
         for index, propagates in enumerate(node.layer.proto.propagate_down):
             bottoms[index] += "" if propagates else ".detach()"
         if isinstance(module, InnerProduct) and not module.transpose:
-            build = partial(nn.Linear, *build.args, bias=module.bias is not None)
+            build = partial(nn.Linear, module.weight.shape[1], module.weight.shape[0], bias=module.bias is not None)
             bottoms[0] += f".flatten({module.axis})" if len(node.layer.shape) > module.axis + 1 else ""
         try:
             renamed = f"  # {literal(node.name)}" if attribute != node.name else ""

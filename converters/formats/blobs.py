@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from converters.errors import CaffeError
-from converters.formats.files import PathLike, read_bytes
+from converters.formats.files import PathLike, mapped
 from converters.formats.schema import Message, pb
 from converters.limits import MAX_BINARY_BYTES
 
@@ -23,7 +23,8 @@ class Blob:
 
 def read_binary(path: PathLike, message: Message, kind: str) -> Message:
     try:
-        message.ParseFromString(read_bytes(path, MAX_BINARY_BYTES))
+        with mapped(path, MAX_BINARY_BYTES) as content:
+            message.ParseFromString(content)
     except DecodeError:
         raise CaffeError(f"{path}: not a whole {kind}: it is truncated, damaged or a file of another kind") from None
     return message

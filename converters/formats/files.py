@@ -1,6 +1,7 @@
 """Finding, reading and replacing the files that Caffe's files name."""
 
 import codecs
+import mmap
 import os
 import uuid
 from collections.abc import Iterator
@@ -30,12 +31,27 @@ def read_start(path: PathLike) -> bytes:
     return start
 
 
+@contextmanager
+def mapped(path: PathLike, limit: int) -> Iterator[memoryview]:
+    """The file's content, without a copy of it. `limit` is the most bytes that a file of its kind may have."""
+    if not read_start(path):
+        yield memoryview(b"")
+        return
+    if not 0 < os.path.getsize(path) <= limit:
+        raise CaffeError(
+            f"{path}: not a file within the limit of {limit >> 20} MB for its kind; are two files swapped?"
+        )
+    with (
+        open(path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as pages,
+        memoryview(pages) as view,
+    ):
+        yield view
+
+
 def read_bytes(path: PathLike, limit: int) -> bytes:
-    """The file's content. `limit` is the most bytes that a file of its kind may have."""
-    read_start(path)
-    if os.path.getsize(path) > limit:
-        raise CaffeError(f"{path}: larger than the limit of {limit >> 20} MB for its kind; are the files swapped?")
-    return Path(path).read_bytes()
+    with mapped(path, limit) as content:
+        return bytes(content)
 
 
 def locate(named: str, folder: Path) -> Path | None:

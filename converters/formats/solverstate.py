@@ -29,6 +29,10 @@ def read_solverstate(path: PathLike) -> SolverState:
     state = _read_hdf5(path) if is_hdf5(path) else _read_binary(path)
     if state is None or min(state.iter, state.current_step) < 0:
         raise CaffeError(f"{path}: not a solverstate")
+    # A snapshot's two files are often renamed together, which leaves the recorded name behind.
+    twin = Path(path).with_name(Path(path).name.replace(".solverstate", ".caffemodel"))
+    if state.learned_net and twin != Path(path) and twin.exists():
+        state.learned_net = str(twin)
     return state
 
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -80,7 +81,7 @@ class SharedPReLU(nn.Module):
 def relu(layer: Layer) -> Translation:
     slope = layer.proto.relu_param.negative_slope
     in_place = layer.proto.top == layer.proto.bottom
-    build: partial[nn.Module] = partial(nn.LeakyReLU, slope) if slope else partial(nn.ReLU)
+    build: partial[Any] = partial(nn.LeakyReLU, slope) if slope else partial(nn.ReLU)
     return Translation(build, layer.shapes, backward_reads_top=in_place)
 
 
@@ -101,7 +102,7 @@ def clip(layer: Layer) -> Translation:
 def prelu(layer: Layer) -> Translation:
     param = layer.proto.prelu_param
     channels = layer.shape[layer.axis(1)]
-    build: partial[nn.Module] = partial(SharedPReLU) if param.channel_shared else partial(nn.PReLU, channels)
+    build: partial[Any] = partial(SharedPReLU) if param.channel_shared else partial(nn.PReLU, channels)
     return Translation(build, layer.shapes, [filler_or(param, "filler", 0.25)])
 
 

@@ -6,8 +6,8 @@ from torch import Tensor
 
 def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
     """IoU of (..., A, 4) with (..., B, 4) as (..., A, B), in Caffe's order of operations: rounding decides ties."""
-    ax1, ay1, ax2, ay2 = a.movedim(-1, 0).contiguous().unsqueeze(-1).unbind(0)
-    bx1, by1, bx2, by2 = b.movedim(-1, 0).contiguous().unsqueeze(-2).unbind(0)
+    ax1, ay1, ax2, ay2 = a.movedim(a.ndim - 1, 0).contiguous().unsqueeze(-1).unbind(0)
+    bx1, by1, bx2, by2 = b.movedim(b.ndim - 1, 0).contiguous().unsqueeze(-2).unbind(0)
     width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).clamp_(min=0)
     height = (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).clamp_(min=0)
     overlap = width.mul_(height)

@@ -121,11 +121,13 @@ def convolution(layer: Layer) -> Translation:
     layer.require(min(out) > 0, f"a bottom of shape {layer.shape} is too small for the kernel")
 
     options = {"stride": (stride, 1), "padding": (pad, 0), "dilation": (dilation, 1), "groups": ((groups,), 1)}
-    keywords = {name: compact(sizes) for name, (sizes, default) in options.items() if compact(sizes) != default}
+    keywords: dict[str, Any] = {
+        name: compact(sizes) for name, (sizes, default) in options.items() if compact(sizes) != default
+    }
     if not param.bias_term:
         keywords["bias"] = False
     kind: Any = (_DECONVOLUTIONS if transposed else _CONVOLUTIONS)[len(size)]
-    head = (kind,) if axis == len(layer.shapes) == 1 else (EachBottom, kind, axis)
+    head: tuple[Any, ...] = (kind,) if axis == len(layer.shapes) == 1 else (EachBottom, kind, axis)
     positions = math.prod(layer.shape[:axis]) * math.prod(size if transposed else out) * len(layer.shapes)
     return Translation(
         partial(head[0], *head[1:], channels, param.num_output, compact(kernel), **keywords),

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -92,7 +93,7 @@ def pooling(layer: Layer) -> Translation:
     out = pooled_size(tuple(size), kernel, stride, pad, ceil)
     layer.require(min(out) > 0, f"a bottom of shape {layer.shape} is too small for the kernel")
     layer.require_room([channels, *((o - 1) * s + k for o, s, k in zip(out, stride, kernel, strict=True))])
-    build: partial[nn.Module] = partial(Pooling, method, kernel=kernel, stride=stride, pad=pad, ceil=ceil)
+    build: partial[Any] = partial(Pooling, method, kernel=kernel, stride=stride, pad=pad, ceil=ceil)
     if method == "MAX" and all(2 * p <= k and s <= k for k, s, p in zip(kernel, stride, pad, strict=True)):
         # Within these bounds torch's own layer agrees with Caffe at every input size.
         build = partial(nn.MaxPool2d, compact(kernel), stride=compact(stride), padding=compact(pad), ceil_mode=ceil)

@@ -76,7 +76,7 @@ class Translation:
     sibling definitions, and reports bad input by ValueError.
     """
 
-    build: partial[nn.Module] | None  # None for a layer whose tops are inputs of the net
+    build: partial[Any] | None  # None for a layer whose tops are inputs of the net
     shapes: Sequence[Shape] | None = None  # of the tops; None finds them by running the module on zeros
     fillers: Sequence[Message] = ()  # one for each blob; blobs beyond them start at 0
     flops: int = 0  # two for each multiply-add, at the declared size
@@ -84,7 +84,7 @@ class Translation:
     backward_reads_top: bool = False  # Caffe's gradient depends on what the top holds at that time
 
 
-Translate: TypeAlias = Callable[[Layer], Translation | partial[nn.Module] | nn.Module]
+Translate: TypeAlias = Callable[[Layer], Translation | partial[Any] | nn.Module]
 T = TypeVar("T", bound=Translate)
 
 

@@ -1,26 +1,21 @@
 """Every recording from real Caffe: forward, backward, statistics and solver steps."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 
-from converters import CaffeError, Net, Solver
+from converters import CaffeError, Solver
 from converters.formats.weights import read_weights
 from converters.layers.detection_evaluate import average_precision
-
-RECORDINGS = Path(__file__).parent / "recordings"
-CASES = {folder.name: json.loads((folder / "case.json").read_text()) for folder in sorted(RECORDINGS.glob("*/"))}
-REFUSED = {"relu_inplace_alias": "'relu' changes in place", "relu_inplace_overwritten": "layer 'bias'"}
-
-
-def assert_matches(actual, expected, what, tolerance=1e-4):
-    actual = actual.detach().numpy() if isinstance(actual, torch.Tensor) else np.asarray(actual)
-    assert actual.shape == expected.shape, what
-    scale = np.abs(expected[np.abs(expected) < 1e38]).max(initial=0)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale + 1e-12, err_msg=what)
+from tests.converters.support import (
+    CASES,
+    FORWARD_CASES,
+    RECORDINGS,
+    REFUSED,
+    assert_matches,
+    load_recording,
+    weights_of,
+)
 
 
 def assert_weights_match(net, path, tolerance):
@@ -29,20 +24,9 @@ def assert_weights_match(net, path, tolerance):
             assert_matches(net.params[name][index], blob.values, f"{name}[{index}]", tolerance)
 
 
-def weights_of(name):
-    path = RECORDINGS / name / CASES[name].get("weights", "weights.caffemodel")
-    return path if path.exists() else None
-
-
-def load_net(name):
-    case = CASES[name]
-    state = (case["phase"], case.get("stages", ()), case.get("level", 0))
-    return Net(RECORDINGS / name / "net.prototxt", weights_of(name), *state)
-
-
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "steps" not in case and name not in REFUSED])
+@pytest.mark.parametrize("name", FORWARD_CASES)
 def test_net(name):
-    folder, net = RECORDINGS / name, load_net(name)
+    folder, net = RECORDINGS / name, load_recording(name)
     inputs = {key: torch.tensor(value, requires_grad=True) for key, value in np.load(folder / "inputs.npz").items()}
     outputs, expected = net(**inputs), np.load(folder / "outputs.npz")
     assert set(outputs) == set(expected)
@@ -66,7 +50,7 @@ def test_net(name):
 @pytest.mark.parametrize("name", REFUSED)
 def test_accidents_of_shared_memory_are_refused(name):
     with pytest.raises(CaffeError, match=REFUSED[name]):
-        load_net(name)
+        load_recording(name)
 
 
 def finish(solver, name):
