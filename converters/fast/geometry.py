@@ -1,5 +1,6 @@
 """Which convolutions the native kernels take, and by which scheme at a given size."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ from converters.fast.native import first_layer, schemes
 from converters.fast.native.schemes import Scheme
 from converters.fast.native.tiles import tile_starts
 
-# Moving one point's filters through memory takes about as long as multiplying this many tiles by them.
-_FILTER_COST = 5
+# In tiles multiplied by one point's filters: the time to pack those, and to fetch them from main memory.
+_PACKING, _FETCHING = 5, 30
 
 
 class Geometry(NamedTuple):
@@ -60,16 +61,30 @@ def square_pooling(operation: object) -> tuple[int, int, int] | None:
     return None
 
 
-@lru_cache(maxsize=1024)
-def choose_scheme(geometry: Geometry, batch: int, height: int, width: int, filter_cost: int = _FILTER_COST) -> Scheme:
-    """The fastest for an output of this size."""
+def _candidates(geometry: Geometry) -> list[Scheme]:
     if geometry.transposed:
-        return schemes.spreading(geometry.taps)
+        return [schemes.spreading(geometry.taps)]
     if geometry.taps == 1:
-        return schemes.direct(1, geometry.stride)
+        return [schemes.direct(1, geometry.stride)]
+    return [schemes.winograd(tile, geometry.taps) for tile in (4, 2) if tile + geometry.taps <= 7]
 
-    def cost(scheme: Scheme) -> int:
-        rows, columns = (len(tile_starts(scheme, size, geometry.dilation)) for size in (height, width))
-        return scheme.points * (batch * rows * columns + filter_cost)
 
-    return min((schemes.winograd(tile, geometry.taps) for tile in (4, 2) if tile + geometry.taps <= 7), key=cost)
+def _tiles(scheme: Scheme, geometry: Geometry, batch: int, size: tuple[int, int]) -> int:
+    return batch * math.prod(len(tile_starts(scheme, side, geometry.dilation)) for side in size)
+
+
+@lru_cache(maxsize=1024)
+def training_scheme(geometry: Geometry, batch: int, size: tuple[int, int]) -> Scheme:
+    """The fastest for an output of this size, where the filters are packed for every pass."""
+    return min(_candidates(geometry), key=lambda one: one.points * (_tiles(one, geometry, batch, size) + _PACKING))
+
+
+@lru_cache(maxsize=1024)
+def inference_scheme(geometry: Geometry, batch: int, size: tuple[int, int], pool: bool) -> Scheme:
+    """The fastest where packed filters arrive during the products. On a small map, fewer points beat fewer products."""
+    plain = [] if pool or geometry.transposed else [schemes.direct(geometry.taps, geometry.stride)]
+
+    def cost(scheme: Scheme) -> float:
+        return scheme.points * math.hypot(_tiles(scheme, geometry, batch, size), _FETCHING)
+
+    return min(_candidates(geometry) + plain, key=cost)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from converters.fast.fusion import Convolution
-from converters.fast.geometry import Geometry, choose_scheme, geometry_of, square_pooling
+from converters.fast.geometry import Geometry, geometry_of, inference_scheme, square_pooling
 from converters.fast.native import first_layer, memory
 from converters.fast.native.convolution import convolve
 from converters.fast.native.normalize import normalize
@@ -30,7 +30,7 @@ class PackedConvolution:
         fused, geometry = self.fused, self.geometry
         batch, _, height, width = x.shape
         size = geometry.output_size(height, width)
-        scheme = choose_scheme(geometry, batch, *size)
+        scheme = inference_scheme(geometry, batch, size, self.pools)
         if scheme not in self.packed:
             self.packed[scheme] = pack(self.weight, scheme, outputs_first=not geometry.transposed)
         y, _ = convolve(
@@ -56,7 +56,7 @@ class MaxPooling:
     window: tuple[int, int, int]
 
     def __call__(self, x: Tensor) -> Tensor:
-        return max_pool(x, *self.window)[0]
+        return max_pool(x.float(), *self.window)[0]
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from converters.fast.fusion import Convolution, ScaledNorm, is_halving_pool
-from converters.fast.geometry import Geometry, choose_scheme, geometry_of, square_pooling
+from converters.fast.geometry import Geometry, geometry_of, square_pooling, training_scheme
 from converters.fast.native import batch_norm, first_layer, memory, schemes
 from converters.fast.native.convolution import convolve
 from converters.fast.native.matching import match_boxes
@@ -28,7 +28,7 @@ class _Convolve(torch.autograd.Function):
     ) -> Tensor:
         x = memory.channels_last(x)
         size = geometry.output_size(*x.shape[2:])
-        scheme = choose_scheme(geometry, x.shape[0], *size)
+        scheme = training_scheme(geometry, x.shape[0], size)
         filters = pack(weight, scheme, outputs_first=not geometry.transposed, allocate=_filters)
         y, choices = convolve(x, filters, bias, size, geometry.pad, geometry.dilation, relu, pool, record=pool)
         ctx.save_for_backward(x, weight, y if relu else None, choices if pool else None)
@@ -136,7 +136,7 @@ class NativeNorm:
         weight, bias = self.fused.scale.weight, self.fused.scale.bias
         if weight is None or bias is None or self.fused.norm.uses_stored_statistics:
             return self.fused(x)
-        if x.ndim != 4 or x.shape[1] != weight.shape[0]:
+        if x.ndim != 4 or x.shape[1] != weight.shape[0] or not x.numel():
             return self.fused(x)
         return _Normalize.apply(x, weight, bias, self.fused, self.owns_bottom)
 

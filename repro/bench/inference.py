@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from converters import Net
 from converters.errors import CaffeError, first_line
 from converters.export.onnx_model import export_onnx
 from converters.fast import optimize
 from converters.formats.prototxt import to_text
 from repro.bench.page import EAGER, TUNED
-from repro.bench.peers import PEERS
-from repro.bench.subjects import deploy_definition, random_image, random_net, to_heads
+from repro.bench.peers import PEERS, Engine
+from repro.bench.subjects import deploy_definition, limit_candidates, random_image, random_net, to_heads
 from repro.bench.timing import in_turn
 from repro.machine import ROOT
-
 
 _AGREEMENT = 1e-2  # a peer further off than this is not computing the same net
 
@@ -39,40 +39,44 @@ def difference(expected: Iterable[Tensor], actual: Iterable[Tensor | np.ndarray]
     return float(torch.stack([(a - b.reshape(a.shape)).abs().max() / a.abs().max() for a, b in pairs]).max())
 
 
-def against_peers(name: str, profile: str, sizes: Sequence[int], rounds: int) -> Iterator[dict[str, Any]]:
-    """One row for each size, of the net up to its heads."""
-    net = random_net(to_heads(deploy_definition(name, profile, min(sizes))))
-    tuned, flops = net.optimized(), sum(node.translation.flops for node in net.nodes)
-    with TemporaryDirectory() as folder, torch.no_grad():
-        model, no_model = Path(folder, "net.onnx"), None
+def _start_peers(net: Net, image: Tensor, expected: Sequence[Tensor]) -> tuple[dict[str, Engine], dict[str, str]]:
+    """The peers that run the net and agree with it, and why the others do not."""
+    engines, absent = {}, {}
+    with TemporaryDirectory() as folder:
         try:
-            export_onnx(net, model)
+            export_onnx(net, model := Path(folder, "net.onnx"), fixed=True)
         except CaffeError as error:
-            no_model = str(error)
-        for size in sizes:
-            image = random_image(size)
-            expected = list(net(data=image).values())
-            contestants: dict[str, Callable[[], object]] = {EAGER: partial(net, data=image)}
-            absent = {}
-            for peer, start in PEERS.items():
-                try:
-                    if no_model:
-                        raise RuntimeError(no_model)
-                    engine = start(model, image.numpy(), net.outputs)
-                    if not (off := difference(expected, engine())) < _AGREEMENT:
-                        raise RuntimeError(f"its outputs are off by {off:.1e}")
-                    contestants[peer] = engine
-                except Exception as error:  # the engines' errors have no narrower base
-                    absent[peer] = first_line(error)
-            contestants[TUNED] = partial(tuned, data=image)
-            yield {
-                "net": name,
-                "size": size,
-                "gflop": round(flops * (size / min(sizes)) ** 2 / 1e9, 1),
-                "difference": difference(expected, tuned(data=image).values()),
-                "ms": in_turn(contestants, rounds, warm_up=0),  # each has run once for the comparison
-                "absent": absent,
-            }
+            return {}, dict.fromkeys(PEERS, str(error))
+        for peer, start in PEERS.items():
+            try:
+                engine = start(model, image.numpy(), net.outputs)
+                off = difference(expected, engine())
+            except Exception as error:  # the engines' errors have no narrower base
+                absent[peer] = first_line(error)
+                continue
+            if off < _AGREEMENT:
+                engines[peer] = engine
+            else:
+                absent[peer] = f"its outputs are off by {off:.1e}"
+    return engines, absent
+
+
+@torch.no_grad()
+def against_peers(name: str, profile: str, size: int, rounds: int) -> dict[str, Any]:
+    """The net up to its heads."""
+    net, image = random_net(to_heads(deploy_definition(name, profile, size))), random_image(size)
+    eager, tuned = partial(net, data=image), partial(net.optimized(), data=image)
+    expected = list(eager().values())
+    engines, absent = _start_peers(net, image, expected)
+    return {
+        "net": name,
+        "size": size,
+        "gflop": round(sum(node.translation.flops for node in net.nodes) / 1e9, 1),
+        "difference": difference(expected, tuned().values()),
+        # Each has run once for the comparison, which warmed it up.
+        "ms": in_turn({EAGER: eager, **engines, TUNED: tuned}, rounds, warm_up=0),
+        "absent": absent,
+    }
 
 
 def second_start(name: str, profile: str, size: int, rounds: int) -> dict[str, Any]:
@@ -98,6 +102,7 @@ def frame_on_device(name: str, profile: str, size: int, rounds: int, device: tor
     trunk = random_net(to_heads(definition))
     expected = list(trunk(data=image).values())
     trunk, net, image = trunk.to(device), random_net(definition).to(device), image.to(device)
+    limit_candidates(net, image)
     differences = {
         kind: difference(expected, optimize(trunk, kind)(data=image).values()) for kind in ("float32", "bfloat16")
     }

@@ -139,8 +139,8 @@ def _gpu(part: Part) -> list[str]:
     return [
         _conditions(part),
         "### Inference",
-        "Milliseconds for one image, NMS included, with random weights. The differences are those of the heads from "
-        "`Net` on the CPU.",
+        "Milliseconds for one image, NMS included, with random weights and the ARM set to pass one prior in fifty. "
+        "The differences are those of the heads from `Net` on the CPU.",
         frames,
         "### Training",
         "Milliseconds for one step on a ready batch. Images a second include augmentation, in the default precision.",

@@ -20,8 +20,6 @@ def onnx_runtime(model: Path, image: np.ndarray, outputs: Sequence[str]) -> Engi
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs only
-    for axis, size in zip(("batch", "channels", "height", "width"), image.shape, strict=True):
-        options.add_free_dimension_override_by_name(axis, size)
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda: session.run(outputs, {"data": image})
 
@@ -32,11 +30,11 @@ def openvino(model: Path, image: np.ndarray, outputs: Sequence[str]) -> Engine:
     import openvino
 
     core = openvino.Core()
-    graph = core.read_model(model)
-    graph.reshape(list(image.shape))
     # Left to itself it computes in bfloat16 where the processor has that.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-    compiled = core.compile_model(graph, "CPU", settings | {"INFERENCE_NUM_THREADS": torch.get_num_threads()})
+    compiled = core.compile_model(
+        core.read_model(model), "CPU", settings | {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    )
     request = compiled.create_infer_request()
 
     def run() -> list[np.ndarray]:

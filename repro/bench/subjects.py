@@ -8,6 +8,7 @@ import torch
 import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
 from converters import Net
 from converters.formats.schema import Message
+from converters.layers.detection_output import DetectionOutput
 from repro.nets.catalog import NETS
 from repro.nets.files import XDUAV_CLASSES
 from repro.profiles import PROFILES, Recipe
@@ -48,6 +49,15 @@ def random_net(definition: Message) -> Net:
             weight = node.blobs[0]
             weight.normal_(0, (1.5 / weight[0].numel()) ** 0.5, generator=generator)
     return net
+
+
+@torch.no_grad()
+def limit_candidates(net: Net, image: torch.Tensor) -> None:
+    """Let the ARM pass one prior in fifty, as a trained one might. With random weights it passes them all."""
+    for node in net.nodes:
+        if isinstance(node.module, DetectionOutput) and len(node.bottoms) > 3:
+            (objectness,) = net.run({"data": image}, node.bottoms[3:4]).values()
+            node.module.objectness_threshold = float(objectness.reshape(-1, 2)[:, 1].quantile(0.98))
 
 
 def random_image(size: int) -> torch.Tensor:

@@ -17,20 +17,17 @@ from repro.data.scenes import generated_scenes
 
 @dataclass(frozen=True)
 class Suite:
-    nets: tuple[str, ...]
-    profile: str  # of the nets that infer
-    sizes: tuple[int, ...]
+    frames: tuple[tuple[str, int], ...]  # nets and input sizes; the start is timed with the first
+    profile: str  # of those nets
     rounds: int
     training: tuple[Case, ...]
     scenes: int = 8
     steps: int = 0  # over which the throughput is taken
 
 
-NETS = ("bdig", "refinedet", "ganet")
 CPU = Suite(
-    NETS,
+    (("bdig", 320), *((net, size) for net in ("bdig", "refinedet", "ganet") for size in (192, 512))),
     "paper",
-    sizes=(160, 320, 512),
     rounds=5,
     training=(
         Case("bdig", "cpu", 8, 15),
@@ -39,7 +36,13 @@ CPU = Suite(
         Case("ganet", "paper", 2, 3),
     ),
 )
-GPU = Suite(NETS, "paper", sizes=(320,), rounds=200, training=(Case("bdig", "paper", 16, 30),), steps=200)
+GPU = Suite(
+    (("bdig", 320), ("refinedet", 320), ("ganet", 512)),
+    "paper",
+    rounds=200,
+    training=(Case("bdig", "paper", 16, 30),),
+    steps=200,
+)
 
 
 def _progress(row: dict[str, Any]) -> dict[str, Any]:
@@ -65,11 +68,11 @@ def _conditions(suite: Suite, began: float) -> dict[str, Any]:
 
 def measure_cpu(suite: Suite) -> dict[str, Any]:
     began, samples = time.monotonic(), _samples(suite)
-    rows = (row for net in suite.nets for row in inference.against_peers(net, suite.profile, suite.sizes, suite.rounds))
-    middle = suite.sizes[len(suite.sizes) // 2]
+    frames = [_progress(inference.against_peers(net, suite.profile, size, suite.rounds)) for net, size in suite.frames]
+    net, size = suite.frames[0]
     measured = {
-        "inference": [_progress(row) for row in rows],
-        "start": _progress(inference.second_start(suite.nets[0], suite.profile, middle, min(suite.rounds, 3))),
+        "inference": sorted(frames, key=lambda row: (row["net"], row["size"])),
+        "start": _progress(inference.second_start(net, suite.profile, size, min(suite.rounds, 3))),
         "training": [_progress(training.step_times(case, samples, torch.device("cpu"))) for case in suite.training],
     }
     return _conditions(suite, began) | measured
@@ -79,8 +82,7 @@ def measure_gpu(suite: Suite, device: torch.device) -> dict[str, Any]:
     began, samples = time.monotonic(), _samples(suite)
     frames = [
         _progress(inference.frame_on_device(net, suite.profile, size, suite.rounds, device))
-        for net in suite.nets
-        for size in suite.sizes
+        for net, size in suite.frames
     ]
     steps = [
         _progress(training.step_times(case, samples, device))

@@ -1,4 +1,5 @@
 """Convolution with its bias, ReLU and pooling. A block of tiles goes through every stage while it is in the cache."""
+# ruff: noqa: B023  (a kernel's loop body runs once in Python, so its closures cannot outlive their values)
 
 import math
 from itertools import product
@@ -31,15 +32,17 @@ from converters.fast.native.tiles import (
 from converters.fast.native.transforms import transform
 from converters.layers.registry import Shape
 
+_CACHED_FILTERS = 200_000  # floats
 
-def _group_size(width: int) -> int:
+
+def _group_size(across: int) -> int:
     """Tiles in one product. Their sums fill up to three quarters of the registers."""
-    return min(machine.vector_unit().registers * 3 // 4 // width, 12)
+    return min(machine.vector_unit().registers * 3 // 4 // across, 12)
 
 
 def _multiply(
     code: Code,
-    width: int,
+    across: int,
     stride: int,
     points: Pointer,
     vector_stride: Value,
@@ -49,7 +52,7 @@ def _multiply(
     inputs: Value,
 ) -> None:
     """At one point: (tiles, inputs) times (inputs, a panel of outputs)."""
-    lanes, group, panel = code.lanes, _group_size(width), width * code.lanes
+    lanes, group, panel = code.lanes, _group_size(across), across * code.lanes
     # The next point's filters may be as far away as main memory, so fetching them is spread over all of this work.
     pace = code.integer(panel).ceil_divide(tiles.ceil_divide(group))
     for first in code.loop(tiles, group):
@@ -60,7 +63,7 @@ def _multiply(
         needed = (tiles - first).at_most(group).ceil_divide(grain) * grain
         for size in range(grain, group + 1, grain):
             with code.when(needed.equals(size)):
-                block = [[Variable(code.full(0)) for _ in range(width)] for _ in range(size)]
+                block = [[Variable(code.full(0)) for _ in range(across)] for _ in range(size)]
                 for channel in code.loop(inputs):
                     (ahead + channel * pace).prefetch()
                     # The next point's tiles are fetched too, a row at each step.
@@ -69,17 +72,17 @@ def _multiply(
                     add_outer_product(
                         block,
                         [column + row * stride for row in range(len(block))],
-                        [filters + channel * panel + vector * lanes for vector in range(width)],
+                        [filters + channel * panel + vector * lanes for vector in range(across)],
                     )
-                for row, vector in product(range(len(block)), range(width)):
-                    (sums + first * width * stride + (row * width + vector) * stride).store(block[row][vector].get())
+                for row, vector in product(range(len(block)), range(across)):
+                    (sums + first * across * stride + (row * across + vector) * stride).store(block[row][vector].get())
 
 
 @Kernel
 def _convolve(
     code: Code,
     scheme: Scheme,
-    width: int,
+    across: int,
     ragged_inputs: bool,
     ragged_outputs: bool,
     pool: bool,
@@ -99,14 +102,14 @@ def _convolve(
     lookahead: Value,
     dilation: Value,
     height: Value,
-    breadth: Value,
+    width: Value,
     inputs: Value,
     out_height: Value,
-    out_breadth: Value,
+    out_width: Value,
     outputs: Value,
 ) -> None:
-    """A task is one block of tiles and one of `shares` parts of the outputs."""
-    lanes, panel, side = code.lanes, width * code.lanes, len(scheme.inputs)
+    """A task is one block of tiles and one of `shares` parts of the outputs. A panel is `across` vectors."""
+    lanes, panel, side = code.lanes, across * code.lanes, len(scheme.inputs)
     padded, panels = inputs.ceil_divide(lanes) * lanes, outputs.ceil_divide(panel)
     # The points are (vectors of inputs, tiles, points, lanes), and the sums (tiles, vectors of a panel, points, lanes).
     stride = tile_stride(scheme, lanes)
@@ -122,13 +125,13 @@ def _convolve(
     first_tile, share = code.task // shares * block, code.task % shares
     count = (tiles - first_tile).at_most(block)
     table += first_tile * TILE_FIELDS
-    source = Images(x, height, breadth, inputs)
+    source = Images(x, height, width, inputs)
     for tile in code.loop(count):
         window = source.window(*corner(table + tile * TILE_FIELDS, INPUT), len(scheme.inputs[0]), dilation, zeros)
         scatter_points(code, scheme.inputs, window, inputs, ragged_inputs, points + tile * stride, vector_stride)
 
     halving = 2 if pool else 1
-    results = Images(y, out_height.ceil_divide(halving), out_breadth.ceil_divide(halving), outputs)
+    results = Images(y, out_height.ceil_divide(halving), out_width.ceil_divide(halving), outputs)
     side_of_result = scheme.tile // halving
 
     def prefetch(tile: Value, index: Value) -> None:
@@ -145,14 +148,14 @@ def _convolve(
         place = (image, top // halving, left // halving, side_of_result, dilation, discarded)
         window, choice_window = results.window(*place), results._replace(start=choices).window(*place)
         for offset in code.loop(panel, lanes):
-            channel, first = first_output + offset, sums + (tile * width + offset // lanes) * stride
+            channel, first = first_output + offset, sums + (tile * across + offset // lanes) * stride
             mask = code.first_lanes(outputs - channel, ragged_outputs)
             shift = (bias + channel).load(mask)
             held: dict[tuple[int, int], Value] = {}
 
             def write(i: int, j: int, value: Value) -> None:
                 if pool:
-                    held[i, j] = ((top + i < out_height) & (left + j < out_breadth)).choose(value, -math.inf)
+                    held[i, j] = ((top + i < out_height) & (left + j < out_width)).choose(value, -math.inf)
                     if not i % 2 == j % 2 == 1:
                         return
                     value, choice = first_largest(code, [held[at] for at in product((i - 1, i), (j - 1, j))])
@@ -169,13 +172,10 @@ def _convolve(
                 prefetch(tile, index)
             matrix = filters + (index * scheme.points + point) * (inputs | 1) * panel
             _multiply(
-                code, width, stride, points + point * lanes, vector_stride, matrix, sums + point * lanes, count, inputs
+                code, across, stride, points + point * lanes, vector_stride, matrix, sums + point * lanes, count, inputs
             )
         for tile in code.loop(count):
             finish(tile, index * panel)
-
-
-TUNE = dict(cache=200_000, big=48, small=24, pf=1)
 
 
 def _division(
@@ -183,18 +183,18 @@ def _division(
 ) -> tuple[int, int]:
     """Tiles in a block, and into how many shares the outputs are cut."""
     # Every block reads all the filters. While they fit the cache that is cheap, and small blocks stay there too.
-    if points * inputs * outputs <= TUNE["cache"]:
-        wanted = max(TUNE["small"], 16384 // (points * max(inputs, 32)))
+    if points * inputs * outputs <= _CACHED_FILTERS:
+        largest = max(30, 20480 // (points * max(inputs, 32)))
     else:
-        wanted = TUNE["big"] * (1 if points > 4 else 2)
+        largest = 60 if points > 4 else 120
 
     def time(division: tuple[int, int]) -> float:
-        """In units of one tile's product with one panel. Loading a panel costs about 8; transforming a tile, 1/2."""
+        """In units of one tile's product with one panel. Loading a panel costs 8; transforming a tile, 1/2."""
         block, shares = division
         tasks = -(-tiles // block) * shares
         return -(-tasks // threads) * (-(-panels // shares) * (min(block, tiles) + 8) + block / 2)
 
-    blocks = range(group, (wanted * 5 // 4) + 1, group)
+    blocks = range(group, largest + 1, group)
     return min(product(blocks, range(1, min(panels, threads) + 1)), key=time)
 
 
@@ -211,21 +211,22 @@ def _prepare(
     pool: bool,
     record: bool,
 ) -> tuple[Launch, Tensor]:
-    batch, inputs, height, breadth = shape
+    batch, inputs, height, width = shape
     lanes, threads = machine.vector_unit().lanes, torch.get_num_threads()
     table = tile_table(scheme, batch, *size, pad, dilation)
-    tiles, width = len(table), panel_width(outputs, lanes)
-    panels = whole_vectors(outputs, lanes) // width
-    block, shares = _division(tiles, scheme.points, inputs, outputs, panels, _group_size(width), threads)
+    tiles, across = len(table), panel_width(outputs, lanes)
+    panels = whole_vectors(outputs, lanes) // across
+    block, shares = _division(tiles, scheme.points, inputs, outputs, panels, _group_size(across), threads)
     launch = _convolve.prepare(
         scheme,
-        width,
+        across,
         machine.is_ragged(inputs),
         machine.is_ragged(outputs),
         pool,
         record,
         tasks=-(-tiles // block) * shares,
-        scratch=2 * (inputs + outputs + 2 * lanes) + (scheme.points | 1) * (block | 1) * (inputs + (1 + width) * lanes),
+        scratch=2 * (inputs + outputs + 2 * lanes)
+        + (scheme.points | 1) * (block | 1) * (inputs + (1 + across) * lanes),
         has_bias=has_bias,
         relu=relu,
         tiles=tiles,
@@ -234,10 +235,10 @@ def _prepare(
         lookahead=block * (threads // shares),
         dilation=dilation,
         height=height,
-        breadth=breadth,
+        width=width,
         inputs=inputs,
         out_height=size[0],
-        out_breadth=size[1],
+        out_width=size[1],
         outputs=outputs,
     )
     return launch, table

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from converters.fast.native import machine, memory
-from converters.fast.native.kernel import Kernel
+from converters.fast.native.kernel import Kernel, Launch, remembered
 from converters.fast.native.language import Code, Pointer, Value, Variable
 from converters.fast.native.tiles import add_outer_product
 
@@ -17,7 +17,7 @@ _RUN = 8  # pixels computed together
 
 def padded(x: Tensor, pad: int) -> Tensor:
     """With its margin of zeros, and on the right enough more for a whole last run."""
-    batch, channels, height, width = x.shape
+    batch, channels, height, width = memory.checked(x).shape
     result = memory.image(batch, channels, height + 2 * pad, width + 2 * pad + _RUN).zero_()
     result[:, :, pad : pad + height, pad : pad + width] = x
     return result
@@ -60,16 +60,20 @@ def arrange(weight: Tensor) -> Tensor:
     return nn.functional.pad(weight.permute(2, 3, 1, 0), (0, -len(weight) % machine.vector_unit().lanes)).contiguous()
 
 
+@remembered
+def _prepare(batch: int, inputs: int, outputs: int, height: int, width: int, relu: bool) -> Launch:
+    sizes = {"height": height, "width": width, "outputs": outputs}
+    return _convolve_image.prepare(inputs, machine.is_ragged(outputs), tasks=batch * height, relu=relu, **sizes)
+
+
 def convolve(x: Tensor, filters: Tensor, bias: Tensor, relu: bool) -> Tensor:
     """`x` comes from `padded`."""
-    batch, inputs, height, width = x.shape[0], x.shape[1], x.shape[2] - 2, x.shape[3] - 2 - _RUN
+    batch, inputs, height, width = x.shape
+    height, width, outputs = height - 2, width - 2 - _RUN, bias.numel()
     if inputs != filters.shape[2]:
         raise ValueError(f"expected {filters.shape[2]} channels, and the bottom has {inputs}")
-    outputs = len(bias)
     y = memory.image(batch, outputs, height, width)
-    sizes = {"height": height, "width": width, "outputs": outputs}
-    launch = _convolve_image.prepare(inputs, machine.is_ragged(outputs), tasks=batch * height, relu=relu, **sizes)
-    launch(x=x, y=y, filters=filters, bias=bias)
+    _prepare(batch, inputs, outputs, height, width, relu)(x=x, y=y, filters=filters, bias=bias)
     return y
 
 

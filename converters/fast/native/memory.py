@@ -42,9 +42,15 @@ def image(batch: int, channels: int, height: int, width: int, halved: bool = Fal
     return torch.empty((batch, channels, height, width), dtype=torch.float32, memory_format=torch.channels_last)
 
 
+def checked(x: Tensor) -> Tensor:
+    """Kernels get a bare address, so this is the last place to check what lies there."""
+    if x.dtype is not torch.float32 or not x.is_cpu:
+        raise ValueError(f"the tuned path was made for float32 on the CPU, and got {x.dtype} on {x.device}")
+    return x
+
+
 def channels_last(x: Tensor) -> Tensor:
-    """`x` in the type and order that kernels read."""
-    return (x if x.dtype is torch.float32 else x.float()).contiguous(memory_format=torch.channels_last)
+    return checked(x).contiguous(memory_format=torch.channels_last)
 
 
 class Reused(threading.local):

@@ -1,4 +1,5 @@
 """Filters, transformed and laid out in the order in which the convolution kernel reads them."""
+# ruff: noqa: B023  (a kernel's loop body runs once in Python, so its closures cannot outlive their values)
 
 from collections.abc import Callable
 from typing import NamedTuple

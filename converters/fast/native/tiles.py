@@ -1,4 +1,5 @@
 """Cutting images into tiles, and the parts that the convolution kernels share: transforms and products."""
+# ruff: noqa: B023  (a kernel's loop body runs once in Python, so its closures cannot outlive their values)
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache

@@ -1,4 +1,5 @@
 """The gradient of a convolution's weights: both images go to the scheme's points, and their products come back."""
+# ruff: noqa: B023  (a kernel's loop body runs once in Python, so its closures cannot outlive their values)
 
 from itertools import product
 
@@ -33,7 +34,7 @@ from converters.layers.registry import Shape
 def _weight_gradient(
     code: Code,
     scheme: Scheme,
-    width: int,
+    across: int,
     ragged: bool,
     *,
     x: Pointer,
@@ -47,16 +48,16 @@ def _weight_gradient(
     output_span: Value,
     dilation: Value,
     height: Value,
-    breadth: Value,
+    width: Value,
     inputs: Value,
     out_height: Value,
-    out_breadth: Value,
+    out_width: Value,
     outputs: Value,
 ) -> None:
     """A task is a span of inputs, a span of outputs and one of `parts` parts of the tiles, which has its own result."""
-    lanes, side, panel = code.lanes, len(scheme.inputs), width * code.lanes
+    lanes, side, panel = code.lanes, len(scheme.inputs), across * code.lanes
     # The most outputs whose sums fit the registers and that divide a vector.
-    rows = min(lanes, 1 << (machine.vector_unit().registers * 3 // 4 // width).bit_length() - 1)
+    rows = min(lanes, 1 << (machine.vector_unit().registers * 3 // 4 // across).bit_length() - 1)
     part, spans = code.task % parts, code.task // parts
     first_input = spans % inputs.ceil_divide(input_span) * input_span
     first_output = spans // inputs.ceil_divide(input_span) * output_span
@@ -71,8 +72,8 @@ def _weight_gradient(
     output_points = input_points + input_span // lanes * vector_stride
     sums = output_points + output_span // lanes * vector_stride
     clear(code, zeros, input_span + output_span)
-    source = Images(x + first_input, height, breadth, inputs)
-    upstream = Images(gradient + first_output, out_height, out_breadth, outputs)
+    source = Images(x + first_input, height, width, inputs)
+    upstream = Images(gradient + first_output, out_height, out_width, outputs)
     sides = (
         (source, INPUT, scheme.inputs, own_inputs, input_points),
         (upstream, OUTPUT, transposed(scheme.outputs), own_outputs, output_points),
@@ -84,15 +85,15 @@ def _weight_gradient(
             for output in code.loop(own_outputs, rows):
                 scalars = output_points + point * lanes + output // lanes * vector_stride + output % lanes
                 first = sums + point * sum_stride + channel * output_span + output * panel
-                places = [[first + (row * panel + vector * lanes) for vector in range(width)] for row in range(rows)]
-                totals = [[Variable(code.full(0)) for _ in range(width)] for _ in range(rows)]
+                places = [[first + (row * panel + vector * lanes) for vector in range(across)] for row in range(rows)]
+                totals = [[Variable(code.full(0)) for _ in range(across)] for _ in range(rows)]
                 for tile in code.loop(count * stride, stride):
                     add_outer_product(
                         totals,
                         [scalars + tile + row for row in range(rows)],
-                        [vectors + tile + vector_stride * vector for vector in range(width)],
+                        [vectors + tile + vector_stride * vector for vector in range(across)],
                     )
-                cells = [(places[i][j], totals[i][j]) for i, j in product(range(rows), range(width))]
+                cells = [(places[i][j], totals[i][j]) for i, j in product(range(rows), range(across))]
                 with code.when(resume):
                     for place, total in cells:
                         total.set(total.get() + place.load())
@@ -128,24 +129,24 @@ def _weight_gradient(
 
 @remembered
 def _prepare(bottom: Shape, top: Shape, scheme: Scheme, pad: int, dilation: int) -> tuple[Launch, Tensor, int]:
-    batch, inputs, height, breadth = bottom
-    _, outputs, out_height, out_breadth = top
+    batch, inputs, height, width = bottom
+    _, outputs, out_height, out_width = top
     lanes, threads = machine.vector_unit().lanes, torch.get_num_threads()
-    table = tile_table(scheme, batch, out_height, out_breadth, pad, dilation)
+    table = tile_table(scheme, batch, out_height, out_width, pad, dilation)
     tiles = table.shape[0]
     # Wider spans transform each tile less often, but their sums leave the cache.
     span, block = (64, 32) if scheme.points > 4 else (256, 64)
     if scheme.points > 4 and min(inputs, outputs) > 64 and tiles > 64:
         span, block = 128, 64
-    width = panel_width(inputs, lanes)
-    input_span = min(whole_vectors(span, width * lanes) * width, whole_vectors(inputs, lanes)) * lanes
+    across = panel_width(inputs, lanes)
+    input_span = min(whole_vectors(span, across * lanes) * across, whole_vectors(inputs, lanes)) * lanes
     output_span = min(span, whole_vectors(outputs, lanes) * lanes)
     spans = whole_vectors(inputs, input_span) * whole_vectors(outputs, output_span)
     parts = min(whole_vectors(threads, spans), whole_vectors(tiles, block))
     both = input_span + output_span
     launch = _weight_gradient.prepare(
         scheme,
-        width,
+        across,
         machine.is_ragged(inputs) or machine.is_ragged(outputs),
         tasks=spans * parts,
         scratch=both + (scheme.points | 1) * (both * (block | 1) + input_span * output_span + 3 * lanes),
@@ -156,10 +157,10 @@ def _prepare(bottom: Shape, top: Shape, scheme: Scheme, pad: int, dilation: int)
         output_span=output_span,
         dilation=dilation,
         height=height,
-        breadth=breadth,
+        width=width,
         inputs=inputs,
         out_height=out_height,
-        out_breadth=out_breadth,
+        out_width=out_width,
         outputs=outputs,
     )
     return launch, table, parts
