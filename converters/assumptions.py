@@ -19,6 +19,7 @@ Translate = Callable[[Mapping[str, Sequence[int]]], tuple[list[Node], list[str]]
 
 _USUAL_SIZES = (224, 227, 32, 28, 64, 128, 256, 299, 300, 512)
 _LARGEST_SIZE = 2048
+_DECLARED_TYPES = ("Input", "DummyData", "MemoryData", "Parameter")  # the prototxt has the last word on their shapes
 
 
 class Fitted(NamedTuple):
@@ -31,7 +32,9 @@ def translate_assuming(
     translate: Translate, definition: Message, given: Mapping[str, Sequence[int]], weights: Weights, origin: str
 ) -> Fitted:
     """Translate with the given shapes, and with shapes that suit the weights for the data tops that have none."""
-    fed = {top for layer in definition.layer if not layer.bottom and layer.type != "Input" for top in layer.top}
+    fed = {
+        top for layer in definition.layer if not layer.bottom and layer.type not in _DECLARED_TYPES for top in layer.top
+    }
 
     def attempt(item: Shape) -> Fitted:
         """With each unknown size taken from `item`, the shape of one example."""

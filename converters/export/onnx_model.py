@@ -78,9 +78,11 @@ def _plans(subnet: Subnet, fixed: bool) -> Iterator[list[Shapes]]:
     """The input shapes that one model must serve, from the most general model to the least."""
     one, two = with_batch(subnet.inputs, 1), with_batch(subnet.inputs, 2)
     if not fixed and one != two:
-        larger = {name: (*s[:2], s[2] + 7, s[3] + 10) if len(s) == 4 else s for name, s in two.items()}
-        if larger != two and all(map(_follows_image_size, subnet.nodes)):
-            yield [one, larger]
+        # Odd sizes test the most; nets that join maps of several scales take multiples of their stride only.
+        for rows, columns in ((7, 10), (32, 64)) if all(map(_follows_image_size, subnet.nodes)) else ():
+            larger = {name: (*s[:2], s[2] + rows, s[3] + columns) if len(s) == 4 else s for name, s in two.items()}
+            if larger != two:
+                yield [one, larger]
         yield [one, two]
     require_room(subnet.nodes, subnet.outputs, items=1)
     yield [subnet.inputs]

@@ -19,6 +19,7 @@ from converters.layers.convolution import InnerProduct
 from converters.net import Net
 
 SOURCE_FILE, WEIGHTS_FILE = "model.py", "model.safetensors"
+_MODES = {"TRAIN": "train", "TEST": "eval"}
 
 _TEMPLATE = '''\
 """A Caffe net in PyTorch. It needs torch and safetensors.
@@ -46,7 +47,8 @@ class Model(nn.Module):
 def load(weights: str | Path = Path(__file__).with_name("{weights}")) -> Model:
     model = Model()
     load_model(model, weights)
-    return model.{mode}()
+    model.{mode}(){own_modes}
+    return model
 {loss}{definitions}'''
 
 _LOSS = '''
@@ -98,6 +100,7 @@ class _Writer:
         self.variables = {name: variables.new(name) for name in sorted(blobs, key=lambda name: not name.isidentifier())}
         self.modules: list[str] = []
         self.steps: list[str] = []
+        self.own_modes: list[str] = []  # for layers that state another phase than the net's
         self.blobs: dict[Tensor, str] = {}  # each with its first attribute path
 
     def write(self) -> tuple[str, dict[str, Tensor]]:
@@ -122,7 +125,8 @@ class _Writer:
             steps=_indented([*self.steps, f"return {{{results}}}"]),
             loss=_LOSS if losses else "",
             weights=WEIGHTS_FILE,
-            mode="train" if self.net.phase == "TRAIN" else "eval",
+            mode=_MODES[self.net.phase],
+            own_modes="".join(f"\n    {line}" for line in self.own_modes),
             definitions="".join(f"\n\n{text}\n" for text in definitions),
         )
         return text, {path: blob.detach().float().contiguous() for blob, path in self.blobs.items()}
@@ -159,6 +163,8 @@ class _Writer:
                 self.modules.append(f"{_access(path)} = {_access(self.blobs[blob])}")
             elif isinstance(blob, nn.Parameter) and not blob.requires_grad:
                 self.modules.append(f"{_access(path)}.requires_grad_(False)")
+        if node.layer.phase != self.net.phase:
+            self.own_modes.append(f"model.{attribute}.{_MODES[node.layer.phase]}()")
         tops = ", ".join(self.variables[name] for name in node.tops)
         self.steps.append(f"{tops}{' = ' * bool(tops)}self.{attribute}({', '.join(bottoms)})")
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from converters.errors import CaffeError
 from converters.execution import run_nodes
 from converters.graph import Node, require_room
+from converters.layers.recurrent import Recurrent
 from converters.layers.registry import Shape
 from converters.net import Net
 
@@ -37,6 +38,9 @@ class Subnet(nn.Module):
         if stand_in:
             self.nodes = [replace(node, module=stand_in(node)) for node in self.nodes]
         self.layers = nn.ModuleList(node.module for node in self.nodes if node.module is not None)
+        for module in self.layers:
+            if isinstance(module, Recurrent):
+                module.state = ()  # an export starts afresh, whatever the net has seen
         self.eval()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:

@@ -1,5 +1,6 @@
 """Solverstate files: where a solver stands, and the history that its update rule keeps."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def read_solverstate(path: PathLike) -> SolverState:
         raise CaffeError(f"{path}: not a solverstate")
     # A snapshot's two files are often renamed together, which leaves the recorded name behind.
     twin = Path(path).with_name(Path(path).name.replace(".solverstate", ".caffemodel"))
-    if state.learned_net and twin != Path(path) and twin.exists():
+    renamed = state.learned_net and not os.path.exists(twin.parent / Path(state.learned_net).name)
+    if renamed and twin != Path(path) and twin.exists():
         state.learned_net = str(twin)
     return state
 

@@ -175,3 +175,8 @@ def test_exporting_leaves_the_net_as_it_was(make_net, tmp_path):
     export_onnx(net, tmp_path / "net.onnx")
     assert all(module.training for module in net.modules())
     assert not any(blob.any() for blob in net.params["y"])
+
+
+def test_a_layers_own_phase_reaches_the_source(make_net, tmp_path):
+    export_source(make_net(inputs(x=(1, 100)), layer("Dropout", body="phase: TRAIN")), tmp_path)
+    assert set(import_model(tmp_path).load()(torch.ones(1, 100))["y"].flatten().tolist()) == {0, 2}

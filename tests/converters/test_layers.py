@@ -83,6 +83,7 @@ def test_lstm_is_torchs_with_its_gates_in_another_order(make_net, tmp_path):
     expected[6:, 1] = reference(x[6:, 1])[0]
     assert_every_form_gives(net, {"x": x[:4], "cont": cont[:4]}, {"y": expected[:4]}, tmp_path)
     assert_matches(net(x[4:], cont[4:])["y"], expected[4:])  # goes on from the call before
+    assert export_source(net, tmp_path) == 0
 
 
 @torch.no_grad()

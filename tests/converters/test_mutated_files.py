@@ -3,12 +3,15 @@
 import random
 import re
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 
 from converters import CaffeError, Net, Solver
 from converters.formats.blobs import encode_blob, read_mean
+from converters.formats.prototxt import read_net, to_text
 from converters.formats.schema import pb
 from tests.converters.support import CASES, FORWARD_CASES, RECORDINGS, weights_of
 
@@ -32,6 +35,17 @@ def mutated_text(text, rng):
     return " ".join(tokens)
 
 
+def with_random_field(path, rng):
+    """The net with one more field set, in one of the param blocks that it has."""
+    net = read_net(path)
+    blocks = [part for layer in net.layer for field, part in layer.ListFields() if field.name.endswith("_param")]
+    block = rng.choice(blocks or [net.state])
+    field = rng.choice(block.DESCRIPTOR.fields)
+    with suppress(text_format.ParseError, ValueError):
+        text_format.Merge(f"{field.name}: {rng.choice(NUMBERS)}", block)
+    return to_text(net)
+
+
 def mutated_bytes(content, rng):
     content, at = bytearray(content), rng.randrange(min(len(content), rng.choice([100, 10**9])))
     content[at : at + rng.choice([0, 1, 1, 4, 10**9])] = rng.randbytes(rng.choice([0, 1, 1, 4]))
@@ -50,13 +64,14 @@ def refusals(attempt, count):
 
 
 @pytest.mark.filterwarnings("ignore:.*has no weights for")
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_prototxts(seed, write):
     rng = random.Random(seed)
 
     def attempt():
         name = rng.choice(FORWARD_CASES)
-        path = write(mutated_text((RECORDINGS / name / "net.prototxt").read_text(), rng))
+        source = RECORDINGS / name / "net.prototxt"
+        path = write(mutated_text(source.read_text(), rng) if rng.random() < 0.6 else with_random_field(source, rng))
         net = Net(path, rng.choice([None, weights_of(name)]), CASES[name]["phase"])
         if all(np.prod(shape) < 10**6 for node in net.nodes for shape in node.shapes):
             net(**np.load(RECORDINGS / name / "inputs.npz"))

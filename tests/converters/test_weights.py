@@ -66,7 +66,7 @@ def test_an_hdf5_solverstate_resumes_like_the_binary_one(tmp_path):
     with h5py.File(tmp_path / "state.h5") as file:
         assert file["iter"][0] == 4 and "0" in file["history"]
     solver = Solver(folder / "solver.prototxt")
-    solver.restore(tmp_path / "state.h5")
+    solver.restore(tmp_path / "state.h5", folder / CASES["solver_resume"]["snapshot_weights"])
     losses = [solver.step(**np.load(folder / "inputs.npz")) for _ in range(2)]
     assert_matches(losses, np.load(folder / "outputs.npz")["loss"][4:6], tolerance=1e-3)
     with pytest.raises(CaffeError, match="not a solverstate"):

@@ -116,3 +116,16 @@ def test_resuming_a_snapshot_of_2014(zoo):
     assert_all_match({"prob": scores.softmax(1)}, {"prob": reference["output/prob"]})
     assert all(history.any() for history in solver.history[0])
     assert np.isfinite(solver.step(data=reference["input/data"], label=np.zeros(1)))
+
+
+def test_a_file_like_the_reduced_vgg_loads_as_it_is(zoo, tmp_path):
+    (path,), stored = (zoo / "vgg16_fc_reduced_v1").glob("*.prototxt"), pb.StoredNet()
+    for index, node in enumerate(translated(path).nodes):
+        blobs = stored.layers.add(name=node.name.encode()).blobs
+        for blob in node.blobs:
+            sizes = dict(zip(("num", "channels", "height", "width"), (1, 1, 1, *blob.shape)[-4:], strict=True))
+            blobs.add(**sizes, data=[np.float32(index).tobytes() * blob.numel()])
+    (tmp_path / "weights").write_bytes(stored.SerializeToString())
+    net = Net(path, tmp_path / "weights")
+    assert (len(net.report.loaded), net.report.subsampled) == (16, [])
+    assert all(blob.min() == blob.max() == index for index, node in enumerate(net.nodes) for blob in node.blobs)
