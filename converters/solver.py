@@ -253,7 +253,8 @@ class Solver:
         specs: dict[Tensor, Message] = {}
         for node in self.net.nodes:
             for index, blob in enumerate(node.blobs):
-                merged, spec = specs.setdefault(blob, pb.ParamSpec()), node.param_spec(index)
+                merged: Message = specs.setdefault(blob, pb.ParamSpec())
+                spec = node.param_spec(index)
                 for name in ("lr_mult", "decay_mult"):
                     stated = {optional(merged, name), optional(spec, name)} - {None}
                     node.layer.require(len(stated) < 2, f"shared param {spec.name!r} has two values of {name}")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from converters.errors import first_line
-from converters.fast.plan import Foreign, Step
+from converters.fast.plan import Step, is_foreign
 
 Run: TypeAlias = Callable[..., Sequence[Tensor]]
 
@@ -22,11 +22,12 @@ _STATIC_TYPES = {
     *("Concat", "Slice", "Split", "Flatten", "Reshape", "Permute", "Crop", "ShuffleChannel"),
 }
 _REPEATS_BEFORE_CAPTURE = 3  # a size that comes once or twice is not worth a graph
+_MOST_VARIANTS = 256
 _MOST_GRAPHS = 8  # each keeps its own activations
 
 
 def is_static(step: Step) -> bool:
-    if isinstance(step.operation, Foreign):
+    if is_foreign(step.node):
         return False
     module = type(step.node.module).__name__
     return step.node.type in _STATIC_TYPES or module in ("MaxPool2d", "GlobalPooling")
@@ -40,7 +41,9 @@ class Compiled:
 
     def __call__(self, *arguments: Tensor) -> Any:
         try:
-            return self.compiled(*arguments)
+            # All nets of a process share this code, and after eight variants torch would stop compiling it.
+            with torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS):
+                return self.compiled(*arguments)
         except torch._dynamo.exc.TorchDynamoException as error:
             if self.compiled is self.function:
                 raise

@@ -4,9 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from converters.fast.accelerator import Replayed, is_static
 from converters.fast.detection import SparseDetectionOutput
 from converters.fast.folding import copy_weights, fold_affine_layers
 from converters.fast.fusion import Convolution, fuse_convolutions, fuse_norms, fuse_sums
+from converters.fast.native_inference import use_native_kernels
 from converters.fast.plan import Plan, Schedule
 from converters.fast.precision import mix_precisions
 from converters.layers.detection_output import DetectionOutput
@@ -29,12 +31,8 @@ def inference_schedule(net: Net, dtype: torch.dtype, graphs: bool) -> Schedule:
     if dtype != torch.float32:
         mix_precisions(plan)
     elif net.device.type == "cpu" and not graphs:
-        from converters.fast.native_inference import use_native_kernels
-
         use_native_kernels(plan)
     if graphs:
-        from converters.fast.accelerator import Replayed, is_static
-
         plan.group(is_static, Replayed)
     return plan.schedule()
 

@@ -23,6 +23,10 @@ class Step:
     node: Node  # the first layer that the step stands for; errors name it
 
 
+def is_foreign(node: Node) -> bool:
+    return not getattr(find_type(node.layer).translate, "__module__", "").startswith("converters.layers.")
+
+
 @dataclass(eq=False)
 class Foreign:
     """A layer that was registered from outside. No rewrite touches it, and it gets its bottoms as `Net` gives them."""
@@ -44,7 +48,7 @@ class Plan:
         for node in net.nodes:
             reads = [values[name] for name in node.bottoms]
             for index, propagates in enumerate(node.layer.proto.propagate_down):
-                if not propagates:
+                if not propagates and reads[index] not in self.inputs.values():
                     self.steps.append(Step(Tensor.detach, [reads[index]], [next(self.numbers)], node))
                     reads[index] = self.steps[-1].writes[0]
             writes = {name: next(self.numbers) for name in node.tops}
@@ -52,10 +56,8 @@ class Plan:
             if node.module is None:
                 self.inputs.update(writes)
             else:
-                stock = find_type(node.layer).translate.__module__.startswith("converters.layers.")
-                self.steps.append(
-                    Step(node.module if stock else Foreign(node.module), reads, list(writes.values()), node)
-                )
+                operation = Foreign(node.module) if is_foreign(node) else node.module
+                self.steps.append(Step(operation, reads, list(writes.values()), node))
         self.outputs = {name: values[name] for name in net.outputs}
 
     def of_type(self, kind: type) -> list[Step]:

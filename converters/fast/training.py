@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from converters.fast.accelerator import Compiled, is_static
 from converters.fast.fusion import fuse_convolutions, fuse_norms
+from converters.fast.native_training import use_native_kernels
 from converters.fast.plan import Operation, Plan
 from converters.fast.precision import mix_precisions
 from converters.fast.static_loss import StaticMultiBoxLoss, label_table
@@ -30,22 +32,19 @@ class _HostLabelLoss:
         return self.loss(loc, conf, priors, table.to(loc.device, non_blocking=True), *arm)
 
 
-def _compile(plan: Plan, options: Mapping[str, Any]) -> set[str]:
-    """Compile the static part of the net, and each MultiBoxLoss. Returns the inputs that may stay on the host."""
-    from converters.fast.accelerator import Compiled, is_static
-
-    read_as_labels, read_otherwise = set(), set(plan.outputs.values())
+def _compile_losses(plan: Plan, options: Mapping[str, Any]) -> set[str]:
+    """Make each MultiBoxLoss static. Returns the inputs that only they read as labels, which stay on the host."""
+    labels, other_uses = set(), set(plan.outputs.values())
     for step in plan.steps:
-        layer = step.node.module
-        if type(layer) is MultiBoxLoss and step.operation is not Tensor.detach:
+        if type(layer := step.operation) is MultiBoxLoss:
+            # Outside the CUDA graph, since the label table's size varies.
             loss = Compiled(StaticMultiBoxLoss(**asdict(layer)), **{**options, "mode": None})
             step.operation = _HostLabelLoss(loss, layer.use_difficult)
-            read_as_labels.add(step.reads[3])
-            read_otherwise.update(step.reads[:3] + step.reads[4:])
+            labels.add(step.reads[3])
+            other_uses.update(step.reads[:3] + step.reads[4:])
         else:
-            read_otherwise.update(step.reads)
-    plan.group(is_static, partial(Compiled, **options))
-    return {name for name, value in plan.inputs.items() if value in read_as_labels - read_otherwise}
+            other_uses.update(step.reads)
+    return {name for name, value in plan.inputs.items() if value in labels - other_uses}
 
 
 class TrainingPass(nn.Module):
@@ -63,13 +62,13 @@ class TrainingPass(nn.Module):
         plan = Plan(net)
         fuse_norms(plan)
         fuse_convolutions(plan, dtype)
+        self.on_host = set() if compiled is None else _compile_losses(plan, compiled)
         if dtype != torch.float32:
             mix_precisions(plan)
         elif net.device.type == "cpu" and compiled is None:
-            from converters.fast.native_training import use_native_kernels
-
             use_native_kernels(plan)
-        self.on_host = set() if compiled is None else _compile(plan, compiled)
+        if compiled is not None:
+            plan.group(is_static, partial(Compiled, **compiled))
         self.schedule = plan.schedule()
 
     def forward(self, /, **inputs: Tensor | np.ndarray) -> dict[str, Tensor]:

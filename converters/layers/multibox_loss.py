@@ -107,7 +107,7 @@ def multibox_loss(layer: Layer) -> Translation:
     layer.require(optional(param, "do_neg_mining") in (None, mining != "NONE"), "do_neg_mining contradicts mining_type")
     count_priors(layer, param.num_classes, 1, arm=4)
     # A term that is not propagated leaves the loss value too.
-    learns_loc, learns_conf, *_ = [*layer.proto.propagate_down, True, True]
+    learns_loc, learns_conf = layer.proto.propagate_down[:2] or (True, True)
     build = partial(
         MultiBoxLoss,
         classes=param.num_classes,

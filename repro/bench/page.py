@@ -96,8 +96,9 @@ def _cpu(part: Part) -> list[str]:
                 str(row["size"]),
                 f"{row['gflop']:g}",
                 *(_ms(row["ms"].get(name)) for name in (*peers, TUNED)),
+                f"{_over_best_peer(row):.2f}x",
+                f"{row['difference']:.0e}",
             ]
-            + [f"{_over_best_peer(row):.2f}x", f"{row['difference']:.0e}"]
             for row in frames
         ),
     )

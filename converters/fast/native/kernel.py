@@ -108,7 +108,8 @@ class Kernel:
         slots = [Pointer(code, function.args[0]) + 2 * index for index in range(self.layout.size // 8)]
 
         def read(slot: Pointer, kind: type = Value) -> Any:
-            return kind(code, code.builder.load(slot.ir, typ={Pointer: ADDRESS, Real: FLOAT, Value: INT}[kind]))
+            stored = ADDRESS if kind is Pointer else FLOAT if kind is Real else INT
+            return kind(code, code.builder.load(slot.ir, typ=stored))
 
         next_task, next_thread, scratch, *pointers, share, tasks = slots[: len(self.pointers) + 5]
         code.scratch = read(scratch, Pointer) + code.claim(next_thread) * read(share)

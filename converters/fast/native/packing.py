@@ -15,7 +15,7 @@ from converters.fast.native.transforms import transform
 
 
 class Filters(NamedTuple):
-    """`values` is (panels of outputs, points, inputs | 1, outputs of a panel); an odd stride spares the cache's sets."""
+    """`values` is (panels of outputs, points, inputs | 1, outputs of a panel); odd strides spare the cache."""
 
     values: Tensor
     scheme: Scheme
@@ -46,10 +46,10 @@ def _pack(
         if outputs_first:
             mask = code.first_lanes(inputs - first_input)
             for tap in code.loop(taps):
-                rows = [(first_output + lane).at_most(outputs - 1) * taps + tap for lane in range(lanes)]
+                rows = [(first_output + i).at_most(outputs - 1) * taps + tap for i in range(lanes)]
                 columns = code.transpose([(weight + row * inputs + first_input).load(mask) for row in rows])
-                for lane, column in enumerate(columns):
-                    (code.scratch + (tap + lane * taps) * lanes).store(column)
+                for index, column in enumerate(columns):
+                    (code.scratch + (tap + index * taps) * lanes).store(column)
         for lane in code.loop((inputs - first_input).at_most(lanes)):
 
             def read(i: int, j: int) -> Value:

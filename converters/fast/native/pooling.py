@@ -58,7 +58,9 @@ def _pool(
 
 
 @remembered
-def _prepare_pool(shape: Shape, kernel: int, stride: int, pad: int, record: bool) -> tuple[Launch, Shape]:
+def _prepare_pool(
+    shape: Shape, kernel: int, stride: int, pad: int, record: bool
+) -> tuple[Launch, tuple[int, int, int, int]]:
     batch, channels, height, width = shape
     rows, columns = pooled_size((height, width), (kernel, kernel), (stride, stride), (pad, pad))
     if min(rows, columns) < 1:

@@ -1,0 +1,81 @@
+"""The benchmark at a toy size. Times are only checked to be there."""
+
+import json
+
+import pytest
+import torch
+
+from repro import machine
+from repro.bench import command, inference, page, suite, timing
+from repro.bench.training import Case
+from repro.errors import ReproError
+
+TINY = suite.Suite((("refinedet", 64),), "demo", rounds=1, training=(Case("bdig", "demo", 1, 1),), scenes=1, steps=1)
+RECORD = {
+    "cpu": {
+        **{"hardware": "a CPU", "commit": "abc", "date": "2025-01-01", "versions": {}, "rounds": 5, "seconds": 9},
+        "inference": [
+            {"net": "bdig", "size": size, "gflop": 1, "difference": 1e-6, "absent": {"OpenVINO": "not installed"}}
+            | {"ms": {"PyTorch eager": 90, "OpenCV": peer, "tuned": 10}}
+            for size, peer in ((192, 15), (512, 30))
+        ],
+        "start": {"net": "bdig", "size": 320, "ms": {"import torch": 1000, "first frame": 2500}},
+        "training": [
+            {"net": "bdig", "profile": "cpu", "batch": 8, "size": 128, "default": "float32"}
+            | {"ms": {"PyTorch eager": 200, "float32": 80, "bfloat16": 160}, "data_ms": 20, "matching_ms": 5}
+        ],
+    }
+}
+
+
+def cells(text, start):
+    (line,) = [line for line in text.splitlines() if line.startswith(f"| {start}")]
+    return [cell.strip() for cell in line.split("|")[2:-1]]
+
+
+def test_verdicts_follow_from_the_figures():
+    text = page.render(RECORD)
+    assert cells(text, "CPU inference over") == ["at least 2.00x", "1.50x to 3.00x", "no (1 of 2)"]
+    assert cells(text, "Second start") == ["at most 2.00 s", "1.50 s", "yes"]
+    assert cells(text, "Data, matching")[1:] == ["25.0%", "no (0 of 1)"]
+    assert cells(text, "BDIG-Net | `cpu`")[3:8] == ["200", "80.0", "2.50x", "160", "1.25x"]
+    assert cells(text, "GPU: images")[1:] == ["not measured", ""]
+    assert text.count("OpenVINO did not run BDIG-Net: not installed") == 1
+
+
+def test_contestants_take_turns_and_warming_up_is_left_out(monkeypatch):
+    order, times = [], iter([100, 100, 2, 1, 3, 4, 6, 50])
+    monkeypatch.setattr(timing, "milliseconds", lambda run: run() or next(times))
+    assert timing.in_turn({name: lambda name=name: order.append(name) for name in "ab"}, rounds=3) == {"a": 3, "b": 4}
+    assert "".join(order) == "abbaabba"
+
+
+def test_the_command_writes_the_page_from_its_record(tmp_path, monkeypatch):
+    def wrong(model, image, outputs):
+        engine = inference.PEERS["ONNX Runtime"](model, image, outputs)
+        return lambda: [-y for y in engine()]
+
+    monkeypatch.setitem(inference.PEERS, "wrong", wrong)
+    monkeypatch.setattr(suite, "CPU", TINY)
+    monkeypatch.setattr(machine, "default_device", lambda: torch.device("cpu"))
+    (tmp_path / "speed.json").write_text(json.dumps({"gpu": (gpu := suite.measure_gpu(TINY, torch.device("cpu")))}))
+    command.bench(tmp_path)
+    record = json.loads((tmp_path / "speed.json").read_text())
+    assert (tmp_path / "speed.md").read_text() == page.render(record) and record["gpu"] == gpu
+    (frame,), (step,) = record["cpu"]["inference"], record["cpu"]["training"]
+    assert {"PyTorch eager", "ONNX Runtime", "OpenCV", "tuned"} <= set(frame["ms"]) and frame["difference"] < 1e-4
+    assert "off by" in frame["absent"]["wrong"] and "wrong" not in frame["ms"]
+    assert min(step["data_ms"], step["matching_ms"], gpu["training"][0]["images_per_second"]) > 0
+
+
+@pytest.mark.parametrize("text", ["{", "[1]", '{"cpu": {"inference": 3}}'])
+def test_another_file_in_the_records_place_is_left_alone(tmp_path, text):
+    (tmp_path / "speed.json").write_text(text)
+    with pytest.raises(ReproError, match="not a record"):
+        command.bench(tmp_path)
+    assert (tmp_path / "speed.json").read_text() == text
+
+
+def test_the_published_page_is_current():
+    results = machine.ROOT / "results"
+    assert (results / "speed.md").read_text() == page.render(json.loads((results / "speed.json").read_text()))
