@@ -86,7 +86,11 @@ class Solver:
             if blob.requires_grad:
                 self.groups[multipliers].append(len(self.blobs))
             self.blobs.append(blob)
-        self.history = [[slot.get(blob, torch.zeros_like(blob)) for blob in self.blobs] for slot in earlier]
+        self.history = [[torch.zeros_like(blob) for blob in self.blobs] for _ in earlier]
+        for slot, kept in zip(self.history, earlier, strict=True):
+            for values, blob in zip(slot, self.blobs, strict=True):
+                if blob in kept and kept[blob].shape == values.shape:
+                    values.copy_(kept[blob])
 
     @property
     def rank(self) -> int:

@@ -26,7 +26,15 @@ class Suite:
 
 
 CPU = Suite(
-    (("bdig", 320), *((net, size) for net in ("bdig", "refinedet", "ganet") for size in (192, 512))),
+    (
+        ("bdig", 320),
+        ("bdig", 192),
+        ("bdig", 448),
+        ("refinedet", 192),
+        ("refinedet", 448),
+        ("ganet", 192),
+        ("ganet", 512),
+    ),
     "paper",
     rounds=5,
     training=(

@@ -70,3 +70,17 @@ def test_precision(make_solver):
     assert make_solver().precision == make_solver(tuned=True).precision == "float32"
     with pytest.raises(CaffeError, match="precision must be float32, not 'bfloat16'"):
         make_solver(precision="bfloat16")
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_a_net_whose_input_size_only_the_first_batch_tells(tmp_path, tuned):
+    net = """
+    layer { name: "in" type: "Data" top: "data" top: "label" data_param { source: "absent" batch_size: 2 } }
+    layer { name: "fc" type: "InnerProduct" bottom: "data" top: "fc" inner_product_param { num_output: 2 } }
+    layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" top: "loss" }"""
+    (tmp_path / "solver.prototxt").write_text(f'net_param {{ {net} }} base_lr: 0.01 momentum: 0.9 lr_policy: "fixed"')
+    first, second = (Solver(tmp_path / "solver.prototxt", tuned=tuned) for _ in range(2))
+    inputs = batch(0) | {"label": torch.arange(2)}
+    assert first.step(**inputs) > first.step(**inputs)
+    second.restore(first.snapshot(tmp_path / "snapshot"))
+    assert [first.step(**inputs), first.step(**inputs)] == [second.step(**inputs), second.step(**inputs)]
