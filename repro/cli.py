@@ -5,6 +5,7 @@ import sys
 import typer
 
 from converters.errors import CaffeError
+from repro.bench.command import bench
 from repro.commands.detect import detect
 from repro.commands.evaluate import evaluate
 from repro.commands.table import prototxt, render, table
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (table, train, detect, data, render, prototxt):
+for command in (table, train, detect, data, bench, render, prototxt):
     app.command()(command)
 app.command("eval")(evaluate)
 

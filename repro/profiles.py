@@ -17,6 +17,7 @@ class Recipe:
     solver: Mapping[str, Any]  # fields of SolverParameter
     crop: int = 0  # the side of a training crop; 0 trains on whole inputs with SSD's augmentation
     zoom: tuple[float, float] = (1, 1)  # the range of a crop's magnification
+    resize: float = 1  # the factor by which GANet resizes an image, in training and testing alike
     by_object: bool = False  # draw a box to crop round, in place of going through the images
     stages: tuple[int, ...] = (64, 128, 256, 512, 512)
     resnet_stages: tuple[int, ...] = (256, 512, 1024)
@@ -72,23 +73,36 @@ _PAPER_GANET = Recipe(
     zoom=(0.5, 3),
 )
 _CPU_BDIG = Recipe(
-    size=512,
+    size=352,
     batch=8,
-    iterations=1500,
-    solver=_adam(2e-3, 50),
+    iterations=2000,
+    solver=_adam(1.5e-3, 50),
     crop=128,
     zoom=(0.8, 1.25),
-    stages=(16, 32, 48, 64, 64),
+    by_object=True,
+    stages=(16, 32, 64, 96, 96),
     resnet_stages=(64, 96, 128),
     fc=64,
     neck=32,
+    frozen=2,
     batch_norm=True,
     average_fraction=0.98,
     filler="msra",
     input_scale=1 / 64,
 )
 _CPU_GANET = replace(_CPU_BDIG, zoom=(0.6, 1.5), neck=64)
-_DEMO = replace(_CPU_BDIG, size=320, iterations=500, stages=(8, 16, 32, 32, 32), fc=32, pretrained=False)
+_DEMO = replace(
+    _CPU_BDIG,
+    size=320,
+    iterations=500,
+    solver=_adam(2e-3, 50),
+    crop=96,
+    stages=(8, 16, 32, 32, 32),
+    resnet_stages=(32, 32, 64),
+    fc=32,
+    frozen=0,
+    pretrained=False,
+)
 
 # For each profile, the recipe of each paper.
 PROFILES: dict[str, dict[str, Recipe]] = {

@@ -21,9 +21,10 @@ class Preprocessing:
 
     mean: tuple[float, ...]
     scale: float
-    size: tuple[int, int] | None  # what an image is warped to; None keeps its own size
+    size: tuple[int, int] | None  # what an image is warped to; None resizes it by the factor `resize`
     frame: tuple[int, int] | None = None  # the size of a tile, for images much larger than it
     object_size: int = 0  # nearly all objects are shorter than this, in the image's pixels
+    resize: float = 1
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ class RunFolder:
             raise ReproError(f"{self.path}: not a run folder (it has no run.json); `uav-repro train` makes one")
         try:
             stored = read_versioned(self.info_file, FORMAT_VERSION)
-            steps = stored["preprocessing"] and Preprocessing(**_with_tuples(stored["preprocessing"]))
-            return RunInfo(**_with_tuples(stored) | {"preprocessing": steps})
+            stored["preprocessing"] = stored["preprocessing"] and Preprocessing(**_with_tuples(stored["preprocessing"]))
+            return RunInfo(**_with_tuples(stored))
         except (KeyError, TypeError, AttributeError) as error:
             raise ReproError(f"{self.info_file}: damaged: {error}") from None
 

@@ -52,7 +52,12 @@ class Transform:
             self.mean = read_mean(path).transpose(1, 2, 0)
 
     def __call__(
-        self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, encoded: bool = True, focus: int | None = None
+        self,
+        image: np.ndarray,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+        encoded: bool = True,
+        focus: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The net's input as float32 (H, W, C), and the annotations in it.
 
@@ -80,7 +85,9 @@ class Transform:
             rows[:, [2, 4]] = 1 - rows[:, [4, 2]]
         return (pixels if self.param.scale == 1 else pixels * np.float32(self.param.scale)), rows
 
-    def _resample(self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def _resample(
+        self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         extent = np.array(image.shape[1::-1])
         canvas, offset, expand = extent, np.zeros(2, int), self.param.expand_param
         expanded = self.param.HasField("expand_param") and rng.random() < expand.prob and expand.max_expand_ratio > 1.01

@@ -5,7 +5,6 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from converters.average_precision import average_precision as average_precision
 from converters.formats.files import locate
 from converters.formats.schema import enum_name
 from converters.layers.boxes import pairwise_iou

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -127,6 +128,9 @@ def register_layer(
 def find_type(layer: Layer) -> LayerType:
     proto = layer.proto
     name = f"{proto.python_param.module}.{proto.python_param.layer}" if proto.type == "Python" else proto.type
+    if name not in LAYER_TYPES:
+        for plugin in entry_points(group="converters.layers"):
+            plugin.load()
     if name not in LAYER_TYPES:
         cause = f"unknown layer type; the nearest known is {nearest(name, LAYER_TYPES)!r}"
         if proto.type == "Python":

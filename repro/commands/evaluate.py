@@ -57,6 +57,7 @@ def evaluate(
 def _detect(run: Path, data: Path | None, tile: bool) -> tuple["Dataset", list["Detections"], float]:
     import numpy as np
 
+    from repro.data.dataset import Detections
     from repro.data.load import load_dataset
     from repro.detection.detector import Detector
 
@@ -69,7 +70,7 @@ def _detect(run: Path, data: Path | None, tile: bool) -> tuple["Dataset", list["
         [0] + [dataset.classes.index(name) + 1 if name in dataset.classes else 0 for name in detector.classes]
     )
     renamed = [each._replace(labels=labels[each.labels]) for each in detector.detect_all(dataset.test)]
-    return dataset, [each._make(part[each.labels > 0] for part in each) for each in renamed], detector.threshold
+    return dataset, [Detections(*(part[each.labels > 0] for part in each)) for each in renamed], detector.threshold
 
 
 def _keep(path: Path, dataset: "Dataset", found: list["Detections"]) -> None:
@@ -80,7 +81,7 @@ def _keep(path: Path, dataset: "Dataset", found: list["Detections"]) -> None:
     with replacing(path) as scratch:
         write_detections(scratch, [sample.id for sample in dataset.test], found, dataset.classes)
         if path.exists() and path.read_bytes() not in (b"", scratch.read_bytes()):
-            raise ReproError(f"{path}: holds other detections. To score them leave out the run; to replace it, delete it")
+            raise ReproError(f"{path}: holds other detections. To score them, leave out the run; or delete the file")
 
 
 def _print_summary(dataset: "Dataset", result: dict[str, Any]) -> None:

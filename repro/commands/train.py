@@ -32,6 +32,7 @@ def train(
     uav-repro train bdig --data ~/my-voc --out runs/mine
     uav-repro train models/refinedet/solver.prototxt --weights vgg.caffemodel --out runs/job
     """
+    from repro import machine
     from repro.data.load import load_dataset, verify
     from repro.nets.catalog import NETS
     from repro.run_folder import RunFolder
@@ -45,13 +46,14 @@ def train(
         job = setup.job(net, seed or 0)
     elif Path(net).is_file():
         _refuse("a solver.prototxt", profile=profile, vgg=vgg, resnet=resnet, batch=batch, seed=seed)
-        job = caffe_job(Path(net), data and load_dataset(data, one_class), weights, iterations)
+        job = caffe_job(Path(net), load_dataset(data, one_class) if data else None, weights, iterations)
     else:
         raise ReproError(f"{net}: neither a solver file nor one of the nets {', '.join(NETS)}")
     if job.dataset:
         verify(job.dataset)
-    run_job(job, RunFolder(out), snapshot_seconds, exact)
-    print(f"Trained: {out}")
+    run_job(job.without_tuning() if exact else job, RunFolder(out), snapshot_seconds)
+    if not machine.RANK:
+        print(f"Trained: {out}")
 
 
 def _refuse(subject: str, **given: object) -> None:

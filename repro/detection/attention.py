@@ -11,7 +11,7 @@ from repro.errors import ReproError
 
 # LAM's and RAM's masks, the features that BA has gated, and GANet's score and corner maps.
 _MAPS = re.compile(r".*_[lr]am_mask|merge\d_(early|late)|score|corners")
-_CORNER_COLOURS = np.float32([[60, 60, 255], [60, 255, 60], [255, 120, 40], [40, 230, 255]])
+_CORNER_COLOURS = np.array([[60, 60, 255], [60, 255, 60], [255, 120, 40], [40, 230, 255]])
 _PANEL_WIDTH = 640
 
 

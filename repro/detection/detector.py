@@ -21,7 +21,7 @@ from repro.machine import default_device
 from repro.run_folder import Preprocessing, RunFolder
 
 _OUTPUT_LAYERS = ("DetectionOutput", "CornerVoting")
-MIN_SIDE = 32  # a smaller image is padded to it, for a net that keeps the size
+MIN_SIDE = 64  # a smaller image is padded to it, for a net that keeps the size
 
 
 class Detector:
@@ -96,8 +96,9 @@ class Detector:
     def prepare(self, image: np.ndarray) -> Tensor:
         """The net's input for an image."""
         steps = self.preprocessing
-        image = cv2.resize(image, steps.size) if steps.size else image
-        mean = np.resize(np.float32(steps.mean), 3 * image.shape[1])
+        if steps.size or steps.resize != 1:
+            image = cv2.resize(image, steps.size or [round(side * steps.resize) for side in image.shape[1::-1]])
+        mean = np.tile(np.full(3, steps.mean, np.float32), image.shape[1])
         pixels = np.subtract(image.reshape(len(image), -1), mean).reshape(1, *image.shape)
         pixels *= steps.scale
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)

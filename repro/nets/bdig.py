@@ -44,7 +44,7 @@ class Bdig:
         counts = [len(level.ratios) for level in self.levels]
         arm_loc, arm_conf = multibox.heads(net, "arm", list(zip(heads, blobs, counts, strict=True)), 2)
         anchors = net.concat("arm_priorbox", *map(_priors, [net] * len(heads), self.levels, heads, blobs), axis=2)
-        sources = [(f"P{_number(level)}", *rest) for level, *rest in zip(self.levels, pyramid, counts, strict=True)]
+        sources = list(zip([f"P{_number(level)}" for level in self.levels], pyramid, counts, strict=True))
         loc, conf = multibox.heads(net, "odm", sources, classes + 1)
         arm = [multibox.probabilities(net, arm_conf, 2), arm_loc]
         if training:

@@ -64,7 +64,12 @@ class Ganet:
             tops=["data", "label"],
             transform_param={"mean_value": MEAN, "scale": recipe.input_scale, "crop_size": recipe.crop, "mirror": True},
             data_param={"batch_size": recipe.batch},
-            python_param=_settings(zoom=recipe.zoom, negatives=NEGATIVES, noise=self.noise, turns=TURNS),
+            python_param=_settings(
+                zoom=[round(recipe.resize * zoom, 4) for zoom in recipe.zoom],
+                negatives=NEGATIVES,
+                noise=self.noise,
+                turns=TURNS,
+            ),
         )
 
     def _merge(self, net: NetBuilder, name: str, deep: str, skip: str, width: int) -> str:
@@ -86,8 +91,8 @@ class Ganet:
 
     def _maps(self, net: NetBuilder, x: str) -> dict[str, str]:
         def head(name: str, channels: int, bias: float) -> str:
-            fillers = {"weight_filler": {"type": "gaussian", "std": 0.05}, "bias_filler": {"value": bias}}
-            return net.conv(f"{name}_logit", x, channels, 1, **fillers)
+            small = {"type": "gaussian", "std": 0.05}
+            return net.conv(f"{name}_logit", x, channels, 1, weight_filler=small, bias_filler={"value": bias})
 
         maps = {
             "score": net.add("Sigmoid", "score", head("score", 1, -2)),

@@ -12,11 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from converters.layers import Layer, Translation, register_layer
-from converters.layers.boxes import nms
+from converters.layers.boxes import nms, pairwise_iou
 from converters.layers.detection_output import detection_rows
 from converters.layers.matching import pad_labels
 
 SHRINK = 0.3
+MAX_CANDIDATES = 50_000
+HALF_SUPPORT = 10  # a box that only this many cells agree on has its score halved
 
 
 def cores(boxes: Tensor, stride: int) -> Tensor:
@@ -117,12 +119,21 @@ class CornerVoting(nn.Module):
         x, y = cell_centres(score.shape[1], score.shape[2], self.stride, score)
         left, top, right, bottom = location[:, i, j]
         boxes = torch.stack([x[j] - left, y[i] - top, x[j] + right, y[i] + bottom], 1).nan_to_num()
-        # Dice drives single cells to 1; the mean over a box's core tells a well-placed box from a poor one.
-        scores, order = region_means(score, cores(boxes, self.stride)[None], self.stride)[0].sort(
-            descending=True, stable=True
+        # Dice drives all of a core's cells to 1. Those in the middle of their own box place it best, so they go first.
+        balance = (left.minimum(right) / left.maximum(right) * top.minimum(bottom) / top.maximum(bottom)).sqrt()
+        order = (score[0, i, j] * balance.nan_to_num()).argsort(descending=True, stable=True)[:MAX_CANDIDATES]
+        boxes, confidence = boxes[order], score[0, i, j][order]
+        # Each survivor becomes the mean of the candidates that agree with it.
+        terms = torch.cat([boxes, torch.ones_like(boxes[:, :1])], 1) * confidence[:, None]
+        survivors = boxes[nms(boxes, self.nms)]
+        sums = torch.cat([(pairwise_iou(part, boxes) > 0.5).float() @ terms for part in survivors.split(32)])
+        sums = sums[sums[:, 4] > 0]  # a box without area agrees with none
+        merged, support = sums[:, :4] / sums[:, 4:], sums[:, 4]
+        scores = (
+            region_means(score, cores(merged, self.stride)[None], self.stride)[0] * support / (support + HALF_SUPPORT)
         )
-        kept = nms(boxes[order], self.nms)
-        return boxes[order[kept]], scores[kept]
+        scores, order = scores.sort(descending=True, stable=True)
+        return merged[order], scores
 
     @torch.no_grad()
     def forward(

@@ -90,7 +90,7 @@ TABLES = (
             Claim("Early fusion beats mixed fusion", 3, 4, "not available"),
             Claim("Early fusion beats late fusion", 3, 5, "not available"),
         ),
-        paper_note="The paper's text ranks early fusion first, without figures. All rows train with both kinds of noise.",
+        paper_note="The paper's text ranks early fusion first, without figures. All rows use both kinds of noise.",
         attributes=("view",),
     ),
     Table(

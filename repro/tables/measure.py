@@ -2,17 +2,16 @@
 
 import statistics
 import time
-
+from dataclasses import replace
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 
 from converters import Net
 from repro import machine
 from repro.data.dataset import Dataset, Detections
-from repro.data.load import merged
+from repro.data.load import as_one_class
 from repro.detection.detector import Detector, as_detections
 from repro.detection.tiling import without_doubles
 from repro.evaluation.counting import best_count_threshold
@@ -34,14 +33,14 @@ def measure(run: RunFolder, dataset: Dataset) -> Record:
     if "votes" in detector.tops:
         record["by_kappa"] = _kappa_sweep(Detector.load(run.path, kappa=0), dataset)
         record["score"] = record["by_kappa"][1]
-        as_one_class = record["score"]
+        one_class = record["score"]
     else:
         found = detector.detect_all(dataset.test)
-        as_one_class = record["score"] = score(dataset, found, info.count_threshold, RESAMPLES)
+        one_class = record["score"] = score(dataset, found, info.count_threshold, RESAMPLES)
         if len(dataset.classes) > 1:
-            as_one_class = score(merged(dataset), list(map(_as_vehicles, found)), resamples=RESAMPLES)
+            one_class = score(as_one_class(dataset), list(map(_as_vehicles, found)), resamples=RESAMPLES)
     for part in ("metrics", "resampled"):
-        record["score"][part]["vehicle"] = as_one_class[part]["map"]
+        record["score"][part]["vehicle"] = one_class[part]["map"]
     log = np.array([(row.iteration, row.loss) for row in read_log(run)])
     record["loss"] = [part.mean(0).round(3).tolist() for part in np.array_split(log, min(len(log), _CURVE_POINTS))]
     return record
@@ -67,8 +66,9 @@ def cost(run: RunFolder, dataset: Dataset) -> dict[str, Any]:
     """Size and speed at the deploy net's input size: the median over test images, from input tensor to detections."""
     detector = Detector.load(run.path)
     height, width = detector.net.inputs[detector.input][2:]
+    detector.preprocessing = replace(detector.preprocessing, size=(width, height))
     samples = dataset.test[:: max(len(dataset.test) // 8, 1)]
-    frames = [detector.prepare(cv2.resize(sample.read(), (width, height))) for sample in samples]
+    frames = [detector.prepare(sample.read()) for sample in samples]
     times = []
     with torch.no_grad():
         for frame in [frames[0], *frames]:

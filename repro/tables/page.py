@@ -84,7 +84,7 @@ def _data_note(table: Table, section: Section, records: Sequence[Record]) -> str
     boxes = ", ".join(f"{markdown(name)} {count:,}" for name, count in score["boxes"].items())
     note = f"{conditions.train_images:,} training and {score['images']:,} test images (test boxes: {boxes})."
     if conditions.generated:
-        return f"**Generated scenes, not photographs.** They show that the pipeline works, and nothing about the paper. {note}"
+        return f"**Generated scenes, not photographs**: they test the pipeline, not the paper. {note}"
     if table.dataset.lower().replace(" ", "") not in conditions.data.lower().replace("-", "").replace(" ", ""):
         note = f"**A stand-in for {table.dataset}**: these figures cannot be compared with the paper's. {note}"
     return f"{note} Data: {markdown(conditions.credit)}" if conditions.credit else note

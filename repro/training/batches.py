@@ -21,7 +21,7 @@ from repro.profiles import MEAN
 from repro.training.ganet_crops import GanetCrops
 
 IMAGE_CACHE_BYTES = 1200 << 20
-CROWD, RARE = 0.5, 0.5
+CROWD, RARE = 0.6, 0.2  # a box's weight is (boxes in its image) ** -CROWD * (its class's share) ** -RARE
 MAX_WORKERS = 14
 CALIBRATION_SAMPLES = 48
 
@@ -40,7 +40,8 @@ class Batches(Dataset[dict[str, Tensor]]):
         self.room = IMAGE_CACHE_BYTES
 
     def __getitem__(self, batch: int) -> dict[str, Tensor]:
-        images, rows = zip(*map(self._example, range(batch * self.size, (batch + 1) * self.size)), strict=True)
+        examples = [self._example(position) for position in range(batch * self.size, (batch + 1) * self.size)]
+        images, rows = zip(*examples, strict=True)
         return dict(zip(self.tops, (image_blob(images), label_blob(rows)), strict=True))
 
     def _example(self, position: int) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +60,7 @@ class Batches(Dataset[dict[str, Tensor]]):
 
 class ObjectSampler:
     """Draws a box to crop round. Crowded images come up more often than sparse ones, and rare classes more than
-    their share, both by a square root: a small crop of a uniformly drawn image shows too few of either.
+    their share: a small crop of a uniformly drawn image shows too few of either.
     """
 
     def __init__(self, samples: Sequence[Sample]) -> None:
@@ -86,7 +87,10 @@ def _without_unlabelled_regions(sample: Sample) -> np.ndarray:
     if not len(sample.ignore):
         return image
     blanked = image.copy()
-    for regions, source in ((sample.ignore, np.broadcast_to(np.uint8(MEAN), image.shape)), (sample.boxes, image)):
+    for regions, source in (
+        (sample.ignore, np.broadcast_to(np.array(MEAN, np.uint8), image.shape)),
+        (sample.boxes, image),
+    ):
         for left, top, right, bottom in regions.round().clip(0).astype(int):
             blanked[top:bottom, left:right] = source[top:bottom, left:right]
     return blanked

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from converters import Net, Solver
+from converters.average_precision import average_precision
 from converters.formats.files import locate
 from converters.formats.prototxt import read_net, read_prototxt, to_text
 from converters.formats.schema import Message, pb
 from converters.formats.upgrade import upgrade_net
-from converters.layers.detection_evaluate import average_precision
 from repro.data.dataset import Dataset
 from repro.errors import ReproError
 from repro.nets.files import class_names, label_map
@@ -44,7 +44,7 @@ def caffe_job(path: Path, dataset: Dataset | None, weights: Path | None, iterati
     files = {"solver.prototxt": to_text(solver), "train.prototxt": to_text(trains[0])}
     files |= {f"test{index or ''}.prototxt": to_text(net) for index, net in enumerate(tests)}
     classes, preprocessing = tuple[str, ...](), None
-    if detector := next((net for net in tests if _DETECTOR_LAYERS <= {x.type for x in net.layer}), None):
+    if detector := next((net for net in tests if {x.type for x in net.layer} >= _DETECTOR_LAYERS), None):
         classes, preprocessing = _describe_detector(detector, dataset, path)
         files["deploy.prototxt"] = to_text(_deploy(detector, preprocessing))
         files["labelmap.prototxt"] = label_map(classes)
@@ -56,8 +56,6 @@ def caffe_job(path: Path, dataset: Dataset | None, weights: Path | None, iterati
     def initialize(net: Net) -> None:
         for start in starts:
             report = net.load(start)
-            if not report.loaded:
-                raise ReproError(f"{start}: has none of the layers of {path}'s net")
             print(f"{start}: {len(report.loaded)} layers loaded, {len(report.left_at_filler)} left as they were")
 
     def after_step(running: Solver) -> None:

@@ -21,7 +21,9 @@ class GanetCrops:
         self.turns = values["turns"]
         self.side, self.mean = self.param.crop_size, tuple(self.param.mean_value)
 
-    def __call__(self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(
+        self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         extent = np.array(image.shape[1::-1])
         zoom = np.exp(rng.uniform(*np.log(self.zoom)))
         span = self.side / zoom / extent
@@ -39,7 +41,7 @@ class GanetCrops:
         # Drawn last, so that nets with and without noise see the same crops.
         if self.noise and rng.random() < 0.5:
             crop = add_noise(crop, self.noise[rng.integers(len(self.noise))], rng)
-        centred = crop.reshape(self.side, -1) - np.tile(np.float32(self.mean), self.side)
+        centred = crop.reshape(self.side, -1) - np.tile(np.array(self.mean, np.float32), self.side)
         return (centred * np.float32(self.param.scale)).reshape(crop.shape), rows
 
     def _place(self, span: np.ndarray, boxes: np.ndarray, rng: np.random.Generator, focus: int | None) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from converters import Net, Solver
 from repro.data.dataset import Dataset
-from repro.data.load import merged
+from repro.data.load import as_one_class
 from repro.errors import ReproError
 from repro.nets.catalog import NETS
 from repro.nets.files import net_files
@@ -23,7 +23,7 @@ from repro.training.pretrained import Pretrained
 
 # Part of every key: raise it when the same files and data would train to different weights.
 TRAINING_VERSION = 1
-GANET_TILE = (2048, 2048)  # bounds the memory; GANet never rescales an image
+GANET_TILE = (2048, 2048)  # bounds the memory; tiling does not change GANet's scale
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Job:
     initialize: Callable[[Net], object]
     by_object: bool = False
     after_step: Callable[[Solver], None] = lambda solver: None
+    tuned: bool = True
+
+    def without_tuning(self) -> "Job":
+        return replace(self, tuned=False, info=replace(self.info, key=digest(self.info.key, "untuned")))
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,10 @@ class Setup:
         design, dataset = NETS[name], self.dataset
         recipe, source = self.recipe(design.family), self.pretrained(design.backbone, design.family)
         if isinstance(design, Ganet):
-            design, dataset = replace(design, stride_first=bool(source and source.from_caffe)), merged(dataset)
-            preprocessing = replace(fitted_preprocessing(dataset, MEAN, recipe.input_scale, None), frame=GANET_TILE)
+            design, dataset = replace(design, stride_first=bool(source and source.from_caffe)), as_one_class(dataset)
+            preprocessing = replace(
+                fitted_preprocessing(dataset, MEAN, recipe.input_scale, None), frame=GANET_TILE, resize=recipe.resize
+            )
         else:
             side = design.input_size(recipe)
             preprocessing = fitted_preprocessing(dataset, MEAN, recipe.input_scale, (side, side))

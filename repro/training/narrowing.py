@@ -84,7 +84,7 @@ def _groups(nodes: Sequence[Node]) -> dict[str, str]:
 
 def informative_channels(rows: Tensor, count: int) -> Tensor:
     """Greedily, the columns from which a linear map predicts most of the variance of all."""
-    covariance = torch.cov(rows.T).double()
+    covariance = torch.atleast_2d(torch.cov(rows.T)).double()
     floor = 1e-9 * covariance.trace()
     channels: list[int] = []
     for _ in range(count):

@@ -1,7 +1,6 @@
 """Training a job into a run folder, from its start or from its latest snapshot."""
 
 import math
-import os
 import shutil
 import time
 from contextlib import nullcontext
@@ -27,7 +26,7 @@ from repro.training.snapshots import LogRow, latest_snapshot, resume, save_snaps
 SNAPSHOT_SECONDS = 30.0
 
 
-def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS, exact: bool = False) -> None:
+def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) -> None:
     """Train to the end. Under torchrun every process calls this, and the first one writes the results."""
     leader = machine.RANK == 0
     _require_free(job, run)
@@ -39,7 +38,7 @@ def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS, 
         run.write_info(job.info)
         for name, text in job.files.items():
             write_atomically(run.path / name, text)
-        solver = Solver(run.solver, device=machine.default_device(), tuned=not exact)
+        solver = Solver(run.solver, device=machine.default_device(), tuned=job.tuned)
         if job.dataset:
             solver.feed = batch_feed(solver, job.dataset.train, job.by_object)
         log = resume(run, solver)
