@@ -18,6 +18,7 @@ class Recipe:
     crop: int = 0  # the side of a training crop; 0 trains on whole inputs with SSD's augmentation
     zoom: tuple[float, float] = (1, 1)  # the range of a crop's magnification
     resize: float = 1  # the factor by which GANet resizes an image, in training and testing alike
+    turns: bool = False  # GANet's crops are also turned by right angles
     by_object: bool = False  # draw a box to crop round, in place of going through the images
     stages: tuple[int, ...] = (64, 128, 256, 512, 512)
     resnet_stages: tuple[int, ...] = (256, 512, 1024)
@@ -90,7 +91,18 @@ _CPU_BDIG = Recipe(
     filler="msra",
     input_scale=1 / 64,
 )
-_CPU_GANET = replace(_CPU_BDIG, zoom=(0.6, 1.5), neck=64)
+_CPU_GANET = replace(
+    _CPU_BDIG,
+    iterations=3200,
+    solver=_adam(1.2e-3, 50),
+    crop=96,
+    zoom=(0.7, 1.4),
+    resize=0.6,
+    turns=True,
+    stages=(32, 48, 64, 96, 96),
+    resnet_stages=(64, 128, 192),
+    neck=128,
+)
 _DEMO = replace(
     _CPU_BDIG,
     size=320,

@@ -11,11 +11,9 @@ from repro.nets.builder import NetBuilder
 from repro.profiles import MEAN, Recipe
 
 STRIDE = 2
-LOSS_WEIGHTS = {"location": 1.0, "score": 1.0, "corners": 1.0, "background": 0.1}
-VOTING = {"stride": STRIDE, "mu": 0.5, "nms": 0.2, "epsilon": 0.3}
-NEGATIVES = 0.25
-TURNS = True
-BCE = 0
+LOSS_WEIGHTS = {"location": 2.0, "score": 1.0, "corners": 0.5, "background": 0.1}
+VOTING = {"stride": STRIDE, "mu": 0.3, "nms": 0.2, "epsilon": 0.3}
+NEGATIVES = 0.4  # the share of crops without objects
 BACKGROUND_ATTENTION = ("early", "mixed", "late")
 
 
@@ -68,7 +66,7 @@ class Ganet:
                 zoom=[round(recipe.resize * zoom, 4) for zoom in recipe.zoom],
                 negatives=NEGATIVES,
                 noise=self.noise,
-                turns=TURNS,
+                turns=recipe.turns,
             ),
         )
 
@@ -136,15 +134,6 @@ def _losses(net: NetBuilder, maps: dict[str, str], logits: list[str]) -> None:
     for name, blob in maps.items():
         kind = "IoULoss" if name == "location" else "DiceLoss"
         net.add(kind, f"{name}_loss", blob, f"{name}_target", loss_weight=[LOSS_WEIGHTS[name]])
-    if BCE:
-        net.add(
-            "SigmoidCrossEntropyLoss",
-            "bce",
-            "score_logit",
-            "score_target",
-            loss_weight=[BCE],
-            loss_param={"normalization": "FULL"},
-        )
     for logit in logits:
         weight = [LOSS_WEIGHTS["background"]]
         net.add("SigmoidCrossEntropyLoss", f"{logit}_loss", logit, "presence_target", loss_weight=weight)

@@ -18,7 +18,7 @@ from converters.layers.matching import pad_labels
 
 SHRINK = 0.3
 MAX_CANDIDATES = 50_000
-HALF_SUPPORT = 10  # a box that only this many cells agree on has its score halved
+HALF_SUPPORT = 4  # a box that only this many cells agree on has its score halved
 
 
 def cores(boxes: Tensor, stride: int) -> Tensor:
