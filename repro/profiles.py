@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 MEAN = (104, 117, 123)  # BGR
+# In a small crop the deep layers see mostly padding, and a global mean sees one object. So training ends on large ones.
+FINISH_SHARE = 0.15
+FINISH_STAGE = "finish"
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Recipe:
     crop: int = 0  # the side of a training crop; 0 trains on whole inputs with SSD's augmentation
     zoom: tuple[float, float] = (1, 1)  # the range of a crop's magnification
     resize: float = 1  # the factor by which GANet resizes an image, in training and testing alike
+    finish: tuple[int, int] | None = None  # the crop and batch of the last FINISH_SHARE of the iterations
     turns: bool = False  # GANet's crops are also turned by right angles
     by_object: bool = False  # draw a box to crop round, in place of going through the images
     stages: tuple[int, ...] = (64, 128, 256, 512, 512)
@@ -76,10 +80,11 @@ _PAPER_GANET = Recipe(
 _CPU_BDIG = Recipe(
     size=352,
     batch=8,
-    iterations=2000,
+    iterations=2600,
     solver=_adam(1.5e-3, 50),
     crop=128,
     zoom=(0.8, 1.25),
+    finish=(288, 2),
     by_object=True,
     stages=(16, 32, 64, 96, 96),
     resnet_stages=(64, 96, 128),
@@ -93,10 +98,11 @@ _CPU_BDIG = Recipe(
 )
 _CPU_GANET = replace(
     _CPU_BDIG,
-    iterations=3200,
+    iterations=2800,
     solver=_adam(1.2e-3, 50),
     crop=96,
     zoom=(0.7, 1.4),
+    finish=(192, 4),
     resize=0.6,
     turns=True,
     stages=(32, 48, 64, 96, 96),
@@ -109,6 +115,7 @@ _DEMO = replace(
     iterations=500,
     solver=_adam(2e-3, 50),
     crop=96,
+    finish=(192, 2),
     stages=(8, 16, 32, 32, 32),
     resnet_stages=(32, 32, 64),
     fc=32,

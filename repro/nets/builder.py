@@ -1,10 +1,11 @@
 """A small vocabulary for writing a NetParameter. Each method adds layers and returns the name of their top."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from converters.formats.schema import Message, pb
-from repro.profiles import Recipe
+from repro.profiles import FINISH_STAGE, Recipe
 
 WEIGHT = {"lr_mult": 1, "decay_mult": 1}
 BIAS = {"lr_mult": 2, "decay_mult": 0}
@@ -25,6 +26,14 @@ class NetBuilder:
 
     def input(self, height: int, width: int) -> str:
         return self.add("Input", "data", input_param={"shape": [{"dim": [1, 3, height, width]}]})
+
+    def training_data(self, recipe: Recipe, add_layer: Callable[["NetBuilder", Recipe], None]) -> None:
+        """The data layer, and where the recipe ends on larger crops, a second one for that stage."""
+        add_layer(self, recipe)
+        if recipe.finish:
+            self.net.layer[-1].exclude.add(stage=[FINISH_STAGE])
+            add_layer(self, replace(recipe, crop=recipe.finish[0], batch=recipe.finish[1]))
+            self.net.layer[-1].include.add(stage=[FINISH_STAGE])
 
     def conv(self, name: str, x: str, channels: int, kernel: int = 3, kind: str = "Convolution", **options: Any) -> str:
         """A convolution that keeps the size, unless `options` (fields of convolution_param) say otherwise."""

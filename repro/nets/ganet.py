@@ -32,7 +32,7 @@ class Ganet:
     def build(self, name: str, recipe: Recipe, classes: int, training: bool) -> Message:
         net = NetBuilder(name, recipe)
         if training:
-            self._data_layer(net, recipe)
+            net.training_data(recipe, self._data_layer)
         else:
             net.input(recipe.size, recipe.size)
         if self.backbone == "vgg16":

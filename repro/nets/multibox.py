@@ -22,9 +22,13 @@ DISTORTION = {
 
 
 def data_layer(net: NetBuilder, recipe: Recipe, training: bool) -> None:
-    if not training:
+    if training:
+        net.training_data(recipe, _annotated_data)
+    else:
         net.input(recipe.size, recipe.size)
-        return
+
+
+def _annotated_data(net: NetBuilder, recipe: Recipe) -> None:
     side = recipe.crop or recipe.size
     modes = ["LINEAR"] if recipe.crop else ["LINEAR", "AREA", "NEAREST", "CUBIC", "LANCZOS4"]
     transform = {

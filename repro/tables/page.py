@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from repro.nets.catalog import NETS
-from repro.profiles import PROFILES
+from repro.profiles import FINISH_SHARE, PROFILES
 from repro.tables.columns import cells, grid, metric_name
 from repro.tables.comparison import judge, seed_spread
 from repro.tables.records import Record, Section
@@ -55,7 +55,7 @@ def section_title(section: Section) -> str:
 
 
 def _section(table: Table, section: Section) -> list[str]:
-    conditions, (header, rows) = section.conditions, grid(section, table)
+    header, rows = grid(section, table)
     records = [
         record for net in dict.fromkeys(row.net for row in table.rows) for record in section.records.get(net, [])
     ]
@@ -69,14 +69,37 @@ def _section(table: Table, section: Section) -> list[str]:
         verdicts = [(claim, *judge(section, table, claim)) for claim in table.claims]
         lines = [[claim.text, f"**{verdict}**", claim.gain, str(ours or "")] for claim, ours, verdict in verdicts]
         parts.append(markdown_table(["The paper's claim", "verdict here", "its gain", f"our Δ {metric}"], lines, 2))
-    options = conditions.options.replace("`", "'")
-    parts += [
-        f"![{metric} of each row, and its difference from the baseline]({plot_file(table, section, 'rows')})",
-        f"[Precision-recall and loss curves]({plot_file(table, section, 'curves')}) | [records](records/{section.name})",
-        f"```sh\nbash {table.script} {' '.join(options.split())}\n```",
-        "\n".join(f"- {line}" for line in _method(table, section, records)),
+    return [
+        *parts,
+        f"![{metric} by row, and against the baseline]({plot_file(table, section, 'rows')})",
+        f"Also: [precision-recall and loss curves]({plot_file(table, section, 'curves')}), "
+        f"and the [records](records/{section.name}).",
+        "### Method",
+        "\n".join(["```sh", *_commands(table, section), "```"]),
+        "\n".join(f"- {line}" for line in _method(section, records)),
+        *(_departures(section, family) for family in dict.fromkeys(NETS[row.net].family for row in table.rows)),
     ]
-    return parts
+
+
+def _commands(table: Table, section: Section) -> list[str]:
+    """A second command adds the further seeds that some rows have."""
+    seeds = {row.net: len(section.records.get(row.net, [])) for row in table.rows}
+    least, most = max(min(seeds.values()), 1), max(seeds.values())
+    command = f"bash {table.script} {' '.join(section.conditions.options.split())}"
+    only = "".join(f" --only {net}" for net, count in seeds.items() if count == most)
+    return [command + f" --seeds {least}" * (least > 1)] + [f"{command} --seeds {most}{only}"] * (most > least)
+
+
+def _departures(section: Section, family: str) -> str:
+    """How the section's recipe differs from the `paper` profile's."""
+    ours, papers = (
+        describe(section.conditions.recipes[family], family),
+        describe(asdict(PROFILES["paper"][family]), family),
+    )
+    rows = [[setting, ours[setting], papers[setting]] for setting in ours if ours[setting] != papers[setting]]
+    if not rows:
+        return f"{PAPERS[family]} ran as the `paper` profile has it."
+    return markdown_table([f"{PAPERS[family]}'s setting", "here", "`paper` profile"], rows, 3)
 
 
 def _data_note(table: Table, section: Section, records: Sequence[Record]) -> str:
@@ -106,23 +129,14 @@ def _reading_note(table: Table, section: Section) -> str:
     )
 
 
-def _method(table: Table, section: Section, records: Sequence[Record]) -> list[str]:
+def _method(section: Section, records: Sequence[Record]) -> list[str]:
     def listed(values: Iterable[str]) -> str:
         return markdown("; ".join(sorted(set(values))))
 
-    lines = []
-    for family in dict.fromkeys(NETS[row.net].family for row in table.rows):
-        ours, papers = (
-            describe(recipe, family)
-            for recipe in (section.conditions.recipes[family], asdict(PROFILES["paper"][family]))
-        )
-        changes = [f"{mine} (paper: {theirs})" for mine, theirs in zip(ours, papers, strict=True) if mine != theirs]
-        lines.append(f"How {PAPERS[family]}'s recipe differs from `paper`: {'; '.join(changes) or 'it does not'}.")
     training = [record["training"] for record in records]
     narrowed = ", narrowed by least squares" * (section.conditions.profile in ("cpu", "demo"))
     backbones = listed(record["backbone"] for record in records)
     return [
-        *lines,
         f"Backbone weights: {backbones}{narrowed * (backbones != 'random')}.",
         f"Training took {fmean(run['seconds'] for run in training) / 60:.1f} minutes a run on "
         f"{listed(run['hardware'] for run in training)}, in {listed(run['precision'] for run in training)}, "
@@ -131,16 +145,22 @@ def _method(table: Table, section: Section, records: Sequence[Record]) -> list[s
     ]
 
 
-def describe(recipe: dict[str, Any], family: str) -> list[str]:
-    """A recipe as phrases, in a fixed order."""
-    solver, crop = recipe["solver"], recipe["crop"]
-    widths = "/".join(map(str, recipe["stages"][: 5 if family == "bdig" else 4]))
-    return [
-        f"VGG widths {widths}" + (f", fc {recipe['fc']}" if family == "bdig" else "") + f", neck {recipe['neck']}",
-        "BatchNorm in the backbone" if recipe["batch_norm"] else "none",
-        f"{recipe['frozen']} stages frozen" if recipe["frozen"] else "none",
-        f"input {recipe['size']}" if family == "bdig" else "",
-        f"{crop}-pixel crops at {recipe['zoom'][0]:g}x to {recipe['zoom'][1]:g}x" if crop else "SSD's augmentation",
-        f"{recipe['iterations']:,} iterations of {recipe['batch'] * solver.get('iter_size', 1)}",
-        f"{solver['type']} at {solver['base_lr']:g}, {solver['lr_policy']}",
-    ]
+def describe(recipe: dict[str, Any], family: str) -> dict[str, str]:
+    """A recipe's settings in words."""
+    solver, crop, finish, (low, high) = recipe["solver"], recipe["crop"], recipe["finish"], recipe["zoom"]
+    widths = [*recipe["stages"], recipe["fc"]] if family == "bdig" else recipe["stages"][:4]
+    crops = f"{crop}-pixel crops at {low:g}x to {high:g}x" if crop else "SSD's expansion and sampling"
+    crops += ", drawn by object" * recipe["by_object"] + ", turned" * recipe["turns"]
+    if finish:
+        crops += f"; the last {FINISH_SHARE:.0%} of steps on {finish[1]} crops of {finish[0]}"
+    return {
+        "VGG's widths": "/".join(map(str, widths)),
+        "ResNet's widths": "/".join(map(str, recipe["resnet_stages"])) * (family == "ganet"),
+        "neck's width": str(recipe["neck"]),
+        "VGG's stages frozen": str(recipe["frozen"]),
+        "BatchNorm added to VGG": "yes" if recipe["batch_norm"] else "no",
+        "input": f"{recipe['size']} x {recipe['size']}" if family == "bdig" else f"{recipe['resize']:g}x the image",
+        "training images": crops,
+        "iterations": f"{recipe['iterations']:,} of {recipe['batch'] * solver.get('iter_size', 1)}",
+        "solver": f"{solver['type']} at {solver['base_lr']:g}, {solver['lr_policy']}",
+    }

@@ -3,7 +3,8 @@
 import math
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import cv2
@@ -14,10 +15,10 @@ from torch.utils.data import DataLoader, Dataset
 
 from converters import Solver
 from converters.data.transform import Transform, image_blob, label_blob
-from converters.graph import Node
+from converters.layers import Layer
 from repro.data.dataset import Sample
 from repro.errors import ReproError
-from repro.profiles import MEAN
+from repro.profiles import FINISH_SHARE, FINISH_STAGE, MEAN
 from repro.training.ganet_crops import GanetCrops
 
 IMAGE_CACHE_BYTES = 1200 << 20
@@ -27,12 +28,21 @@ CALIBRATION_SAMPLES = 48
 
 
 class Batches(Dataset[dict[str, Tensor]]):
-    """Batch number n depends on the seed and n alone, so a resumed run needs no other state. Each epoch is shuffled."""
+    """Batch number n depends on the seed and n alone, so a resumed run needs no other state. Each epoch is shuffled.
 
-    def __init__(self, node: Node, samples: Sequence[Sample], seed: int, by_object: bool = False) -> None:
-        self.tops, self.size = node.tops, node.layer.proto.data_param.batch_size
+    `stages` gives the data layer that holds from each batch number on.
+    """
+
+    def __init__(self, stages: Mapping[int, Layer], samples: Sequence[Sample], seed: int, by_object: bool) -> None:
+        self.stages = [
+            (
+                first,
+                layer.proto,
+                GanetCrops(layer) if layer.proto.type == "GANetData" else Transform(layer, exact=False),
+            )
+            for first, layer in sorted(stages.items(), reverse=True)
+        ]
         self.samples, self.seed = samples, seed
-        self.transform = GanetCrops(node.layer) if node.type == "GANetData" else Transform(node.layer, exact=False)
         self.order = lru_cache(2)(lambda epoch: np.random.default_rng([seed, 0, epoch]).permutation(len(samples)))
         self.objects = ObjectSampler(samples) if by_object else None
         # Shuffled epochs defeat any eviction rule, so the first images to come simply stay.
@@ -40,12 +50,14 @@ class Batches(Dataset[dict[str, Tensor]]):
         self.room = IMAGE_CACHE_BYTES
 
     def __getitem__(self, batch: int) -> dict[str, Tensor]:
-        examples = [self._example(position) for position in range(batch * self.size, (batch + 1) * self.size)]
+        first, proto, transform = next(stage for stage in self.stages if stage[0] <= batch)
+        size = proto.data_param.batch_size
+        examples = [self._example(first, position, transform) for position in range(batch * size, (batch + 1) * size)]
         images, rows = zip(*examples, strict=True)
-        return dict(zip(self.tops, (image_blob(images), label_blob(rows)), strict=True))
+        return dict(zip(proto.top, (image_blob(images), label_blob(rows)), strict=True))
 
-    def _example(self, position: int) -> tuple[np.ndarray, np.ndarray]:
-        rng = np.random.default_rng([self.seed, 1, position])
+    def _example(self, stage: int, position: int, transform: GanetCrops | Transform) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng([self.seed, 1 + stage, position])
         epoch, place = divmod(position, len(self.samples))
         index, focus = self.objects.draw(rng) if self.objects else (int(self.order(epoch)[place]), None)
         sample = self.samples[index]
@@ -55,7 +67,7 @@ class Batches(Dataset[dict[str, Tensor]]):
                 self.cache[index], self.room = image, self.room - image.nbytes
         corners = sample.boxes / (sample.size * 2)
         rows = np.column_stack([sample.labels, np.zeros(len(corners)), corners, sample.difficult]).astype(np.float32)
-        return self.transform(image, rows, rng, focus=focus)
+        return transform(image, rows, rng, focus=focus)
 
 
 class ObjectSampler:
@@ -101,12 +113,16 @@ def batch_feed(solver: Solver, samples: Sequence[Sample], by_object: bool) -> Ca
     sources = [node for node in solver.net.nodes if node.module is None]
     if [node.type for node in sources] not in (["AnnotatedData"], ["GANetData"]):
         raise ReproError(f"{solver.net.path}: to train on a data set, the net needs one AnnotatedData layer")
+    stages = {0: sources[0].layer}
+    for proto in solver.net.definition.layer:
+        if any(FINISH_STAGE in rule.stage for rule in proto.include) and proto.type == sources[0].type:
+            iteration = solver.param.max_iter - int(FINISH_SHARE * solver.param.max_iter)
+            stages[solver.team.batch_numbers(iteration).start - solver.rank] = replace(stages[0], proto=proto)
+    batches = Batches(stages, samples, solver.param.random_seed, by_object)
     workers = min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, MAX_WORKERS)
     if solver.net.device.type == "cpu" or workers < 1:
-        return Batches(sources[0], samples, solver.param.random_seed).__getitem__
-    return Prefetched(
-        Batches(sources[0], samples, solver.param.random_seed), workers, int(os.environ.get("WORLD_SIZE", 1))
-    )
+        return batches.__getitem__
+    return Prefetched(batches, workers, solver.team.size)
 
 
 class Prefetched:
