@@ -87,6 +87,8 @@ class Bdig:
             x = net.conv(f"TL{n}_2", conv_relu(f"TL{n}_1", blob, recipe.neck), recipe.neck)
             if pyramid:
                 above = net.conv(f"P{n + 1}-up", pyramid[0], recipe.neck, 2, "Deconvolution", pad=0, stride=2)
+                if recipe.crop and level.layer == "fc7":  # crops need not be multiples of conv6_2's stride
+                    above = net.add("Crop", f"{above}_crop", above, x)
                 x = net.sum(f"Elt{n}", x, above)
             x = conv_relu(f"P{n}", net.relu(x), recipe.neck)
             pyramid.insert(0, bdig_modules.feature_enhancement(net, x) if self.fem else x)
