@@ -173,14 +173,13 @@ class Solver:
     def snapshot(self, prefix: PathLike | None = None) -> Path:
         """Write PREFIX_iter_N.caffemodel, then its .solverstate, whose path is returned. Only rank 0 writes."""
         stem = f"{prefix or self.param.snapshot_prefix or self.path.with_suffix('')}_iter_{self.iter}"
-        if self.rank:
-            return Path(f"{stem}.solverstate")
-        hdf5 = enum_name(self.param, "snapshot_format") == "HDF5"
-        weights = f"{stem}.caffemodel{'.h5' * hdf5}"
-        self.net.save(weights)
-        history = [Blob(values.cpu().numpy()) for slot in self.history for values in slot]
-        write_solverstate(f"{stem}.solverstate", replace(self.state, learned_net=weights, history=history))
-        return Path(f"{stem}.solverstate")
+        suffix = ".h5" * (enum_name(self.param, "snapshot_format") == "HDF5")
+        weights, state = f"{stem}.caffemodel{suffix}", Path(f"{stem}.solverstate{suffix}")
+        if not self.rank:
+            self.net.save(weights)
+            history = [Blob(values.cpu().numpy()) for slot in self.history for values in slot]
+            write_solverstate(state, replace(self.state, learned_net=weights, history=history))
+        return state
 
     def restore(self, path: PathLike, weights: PathLike | None = None) -> None:
         """Resume from a solverstate, with the weights that it names unless others are given."""

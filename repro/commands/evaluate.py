@@ -24,6 +24,9 @@ def evaluate(
     threshold: Annotated[
         float | None, Option(help="The score from which to count. Default: the run's, or 0.5.")
     ] = None,
+    resamples: Annotated[
+        int | None, Option(min=0, help="For the 95% intervals. Default: 200, or none above a million detections.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
 ) -> None:
     """Score a run, or a file of detections, on a data set's test split by that data set's protocol.
@@ -47,7 +50,9 @@ def evaluate(
         found, own_threshold = read_detections(detections, dataset), 0.5
     else:
         raise ReproError("give a run folder, or --detections FILE.json to score")
-    result = score(dataset, found, own_threshold if threshold is None else threshold, resamples=200)
+    if resamples is None:
+        resamples = 0 if as_json or sum(len(each.scores) for each in found) > 1_000_000 else 200
+    result = score(dataset, found, own_threshold if threshold is None else threshold, resamples)
     if as_json:
         print(json.dumps({name: value for name, value in result.items() if name != "resampled"}))
     else:
@@ -97,6 +102,6 @@ def _print_summary(dataset: "Dataset", result: dict[str, Any]) -> None:
     titles = {"map11": "mAP 11-point", "map": "mAP", "map70": "mAP@0.7", "mae": "count MAE", "rmse": "count RMSE"}
     for name, resampled in result["resampled"].items():
         metric, _, subset = name.partition("/")
-        low, high = interval([resampled])
+        bounds = "   95%: {:.1f} to {:.1f}".format(*interval([resampled])) if resampled else ""
         headline = "  <- the protocol's figure" * (name == result["headline"])
-        print(f"{f'{titles[metric]} {subset}':<32}{metrics[name]:>7.2f}   95%: {low:.1f} to {high:.1f}{headline}")
+        print(f"{f'{titles[metric]} {subset}':<32}{metrics[name]:>7.2f}{bounds}{headline}")

@@ -16,7 +16,12 @@ def data(
     one_class: Annotated[bool, typer.Option("--one-class", help="Merge all classes into one.")] = False,
     sheet: Annotated[Path | None, typer.Option(help="Draw 12 images with their boxes into this JPEG or PNG.")] = None,
 ) -> None:
-    """Show what a data set holds, and what is wrong with it."""
+    """Show what a data set holds, and what is wrong with it.
+
+    \b
+    uav-repro data ~/UAVDT
+    uav-repro data ~/my-voc --sheet boxes.jpg
+    """
     from rich.console import Console
 
     from repro.data import report

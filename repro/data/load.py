@@ -16,12 +16,11 @@ from repro.data.files import child, subfolders
 from repro.data.known import recognised
 from repro.data.notices import Notices
 from repro.data.readers import caffe_lmdb, carpk, coco, stanford, uavdt, visdrone, voc, yolo
-from repro.data.readers.classes import read_label_map
 from repro.data.scenes import generated_scenes
 from repro.data.verification import raise_first, verify
 from repro.errors import ReproError
 
-__all__ = ["as_one_class", "load_dataset", "load_lmdb", "read_dataset", "verify"]
+__all__ = ["as_one_class", "load_dataset", "read_dataset", "verify"]
 
 # The most particular layout first.
 READERS = (uavdt, stanford, voc, yolo, carpk, visdrone, coco, caffe_lmdb)
@@ -30,19 +29,11 @@ HELD_OUT = 0.2
 
 def load_dataset(folder: Path | None, one_class: bool = False) -> Dataset:
     """The data set in `folder`, or the generated scenes. What was left out is printed once to stderr."""
-    dataset = _announced(read_dataset(folder))
+    dataset = read_dataset(folder)
+    raise_first(dataset.faults)
+    for notice in dataset.notices:
+        _print_once(f"{dataset.name}: {notice}")
     return as_one_class(dataset) if one_class else dataset
-
-
-def load_lmdb(train: Path | None, test: Path | None, label_map: Path | None = None) -> Dataset:
-    """As `load_dataset`, from the databases and the label map that a net's AnnotatedData layers name."""
-    source = train or test
-    if source is None:
-        raise ReproError("an LMDB data set needs a training or a test database")
-    notices = Notices()
-    classes = read_label_map(label_map) if label_map else None
-    dataset = caffe_lmdb.read_databases(source.name, train, test, classes, notices)
-    return _announced(_completed(dataset, source, None, notices))
 
 
 def read_dataset(folder: Path | None) -> Dataset:
@@ -78,13 +69,6 @@ def _completed(dataset: Dataset, root: Path, attributes: Path | None, notices: N
     if attributes:
         dataset = with_attributes(dataset, attributes, notices)
     return replace(dataset, notices=notices.lines(), faults=notices.faults)
-
-
-def _announced(dataset: Dataset) -> Dataset:
-    raise_first(dataset.faults)
-    for notice in dataset.notices:
-        _print_once(f"{dataset.name}: {notice}")
-    return dataset
 
 
 def _read_layout(folder: Path, notices: Notices) -> tuple[Dataset, Path]:

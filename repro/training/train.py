@@ -125,3 +125,5 @@ def _finish(job: Job, run: RunFolder, solver: Solver, log: list[LogRow]) -> None
     }
     run.write_info(replace(info, training=training))
     shutil.rmtree(run.snapshots)
+    for path in run.path.glob(".partial-*"):  # what a killed process was writing
+        path.unlink()

@@ -81,6 +81,18 @@ def test_resuming_from_our_snapshot(name, tmp_path):
     finish(second, name)
 
 
+def test_an_hdf5_snapshot_resumes(tmp_path):
+    first, second = (
+        Solver(RECORDINGS / "solver_adam" / "solver.prototxt", weights_of("solver_adam")) for _ in range(2)
+    )
+    first.param.snapshot_format = first.param.HDF5
+    first.step(**np.load(RECORDINGS / "solver_adam" / "inputs.npz"))
+    state = first.snapshot(tmp_path / "snapshot")
+    assert state.name == "snapshot_iter_1.solverstate.h5" and state.read_bytes()[1:4] == b"HDF"
+    second.restore(state)
+    finish(second, "solver_adam")
+
+
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if "solver_ap" in case])
 def test_average_precision(name):
     (rows,) = (blob.reshape(-1, 5) for blob in np.load(RECORDINGS / name / "outputs.npz").values())

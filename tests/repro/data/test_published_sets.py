@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import pytest
 
-from repro.data.load import load_dataset, load_lmdb, verify
+from repro.data.load import load_dataset, verify
 from repro.data.readers import stanford
 from repro.errors import ReproError
 from tests.repro.data.layouts import content_of, noticed, write, write_image, xml
@@ -170,7 +170,7 @@ def test_stanford_drone_splits_by_video_and_reads_the_right_frames(tmp_path, mon
 def test_lmdb_holds_what_its_xml_files_did(tmp_path):
     shutil.copytree(LMDB / "images", tmp_path / "voc")
     shutil.copy(LMDB / "labelmap.prototxt", tmp_path / "voc")
-    source, stored = load_dataset(tmp_path / "voc"), load_lmdb(LMDB / "lmdb", None, LMDB / "labelmap.prototxt")
+    source, stored = load_dataset(tmp_path / "voc"), load_dataset(LMDB / "lmdb")
     for split, images in content_of(source).items():
         assert {name: sorted(found) for name, found in content_of(stored)[split].items()} == {
             name: sorted(found) for name, found in images.items()

@@ -1,0 +1,118 @@
+"""`eval`, `detect` and `Detector`, on nets trained for a few seconds."""
+
+import csv
+import json
+import shutil
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from repro import Detector, ReproError
+from repro.data.load import as_one_class
+from repro.detection.sources import read_ahead
+from repro.evaluation.score import score
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+@pytest.mark.parametrize("net", ["bdig", "ganet"])
+def test_a_trained_net_finds_vehicles_and_its_detections_score_the_same(net, trained, small_voc, uav_repro, tmp_path):
+    file = tmp_path / "found.json"
+    direct = json.loads(uav_repro("eval", trained(net), "--data", small_voc, "--detections", file, "--json").stdout)
+    assert direct["metrics"]["map"] > 25
+    options = ["--one-class"] * (net == "ganet")
+    again = json.loads(uav_repro("eval", "--data", small_voc, "--detections", file, "--json", *options).stdout)
+    assert again["metrics"]["map"] == pytest.approx(direct["metrics"]["map"], abs=0.01)
+
+
+def test_eval_does_not_overwrite_other_detections(trained, small_voc, uav_repro, tmp_path):
+    (tmp_path / "theirs.json").write_text("[]")
+    with pytest.raises(ReproError, match="other detections"):
+        uav_repro("eval", trained("ganet"), "--data", small_voc, "--detections", tmp_path / "theirs.json")
+    assert (tmp_path / "theirs.json").read_text() == "[]"
+
+
+def test_a_folder_with_clashing_stems_and_a_broken_file(trained, scenes, uav_repro, tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out"
+    (source / "sub").mkdir(parents=True)
+    names = ["=1+1.png", "a.JPG", "a.png", "sub/a.png"]
+    for name, sample in zip(names, scenes.test, strict=True):
+        cv2.imwrite(str(source / name), sample.read())
+    (source / "a0.jpg").write_text("not an image")
+    result = uav_repro("detect", trained("bdig"), source, "--out", out, "--attention")
+    assert result.exit_code == 1 and "a0.jpg" in result.stderr
+    assert all((out / kind / f"{name}.jpg").exists() for name in names for kind in ("boxes", "attention"))
+    counts, found = rows(out / "counts.csv"), json.loads((out / "detections.json").read_text())
+    assert [row["file"] for row in counts] == ["'=1+1.png", *names[1:]]
+    assert sum(int(row["total"]) for row in counts) == len(found) == len(rows(out / "detections.csv")) > 0
+    assert int(counts[2]["total"]) == len(Detector.load(trained("bdig"))(source / "a.png").boxes)
+
+
+def test_a_video(trained, scenes, uav_repro, tmp_path):
+    writer = cv2.VideoWriter(str(tmp_path / "flight.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 4, (320, 320))
+    for sample in scenes.train:
+        writer.write(sample.read())
+    writer.release()
+    assert uav_repro("detect", trained("ganet"), tmp_path / "flight.avi", "--out", tmp_path / "out").exit_code == 0
+    counts = rows(tmp_path / "out/counts.csv")
+    assert [float(row["seconds"]) for row in counts] == [index / 4 for index in range(12)]
+    assert all(int(row["vehicle"]) for row in counts)
+    assert cv2.VideoCapture(str(tmp_path / "out/boxes/flight.avi.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == 12
+    assert (tmp_path / "out/counts.png").exists()
+
+    whole = (tmp_path / "flight.avi").read_bytes()
+    (tmp_path / "flight.avi").write_bytes(whole[: len(whole) // 2])
+    result = uav_repro("detect", trained("ganet"), tmp_path / "flight.avi", "--out", tmp_path / "out")
+    assert result.exit_code == 1 and "breaks off" in result.stderr
+
+
+def test_inputs_and_other_files_are_never_overwritten(trained, small_voc, uav_repro):
+    images = small_voc / "JPEGImages"
+    for out, cause in ((images, "holds the input"), (small_voc / "Annotations", "not empty")):
+        with pytest.raises(ReproError, match=cause):
+            uav_repro("detect", trained("ganet"), images, "--out", out)
+
+
+def test_a_caffe_deploy_net_with_its_weights(trained, small_voc, uav_repro, tmp_path):
+    for name in ("deploy.prototxt", "weights.caffemodel"):
+        shutil.copy(trained("bdig") / name, tmp_path)
+    image, options = (
+        small_voc / "JPEGImages/test0.png",
+        ["--scale", 1 / 64, "--labels", trained("bdig") / "labelmap.prototxt"],
+    )
+    uav_repro("detect", tmp_path / "deploy.prototxt", image, "--out", tmp_path / "a", "--threshold", 0.3, *options)
+    uav_repro("detect", trained("bdig"), image, "--out", tmp_path / "b", "--threshold", 0.3)
+    assert rows(tmp_path / "a/detections.csv") == rows(tmp_path / "b/detections.csv") != []
+
+
+def test_a_large_frame_is_tiled_at_the_trained_scale(trained, scenes):
+    parts, places = scenes.train[:9], [(320 * x, 320 * y) for y in range(3) for x in range(3)]
+    image = np.vstack([np.hstack([part.read() for part in parts[start : start + 3]]) for start in (0, 3, 6)])
+    boxes = np.vstack([part.boxes + place * 2 for part, place in zip(parts, places, strict=True)])
+    ones = np.ones(len(boxes), int)
+    mosaic = replace(parts[0], read=lambda: image, size=(960, 960), boxes=boxes, labels=ones, difficult=ones == 0)
+
+    def average_precision(samples, tile):
+        found = Detector.load(trained("bdig"), tile).detect_all(samples)
+        merged = [each._replace(labels=np.ones_like(each.labels)) for each in found]
+        return score(as_one_class(replace(scenes, test=samples)), merged)["metrics"]["map"]
+
+    assert average_precision([mosaic], tile=True) > 0.85 * average_precision(parts, tile=False)
+    assert average_precision([mosaic], tile=False) < 0.5 * average_precision(parts, tile=False)
+
+
+@pytest.mark.parametrize("net", ["bdig", "ganet"])
+def test_a_tiny_image(trained, net):
+    assert Detector.load(trained(net))(np.zeros((1, 3, 3), np.uint8), threshold=2).boxes.shape == (0, 4)
+
+
+def test_reading_ahead_is_bounded_and_stops_when_abandoned():
+    made = []
+    stream = read_ahead((made.append(index) for index in range(1000)), depth=2)
+    next(stream)
+    stream.close()
+    assert len(made) <= 5

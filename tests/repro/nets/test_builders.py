@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+import repro.nets.ganet_layers  # noqa: F401
+from converters import Net
+from converters.formats.prototxt import read_net
+from repro.nets.bdig import Bdig
+from repro.nets.catalog import NETS
+from repro.nets.files import paper_files
+from repro.profiles import PROFILES
+
+PROTOTXT = Path(__file__).parents[3] / "prototxt"
+AUTHORS_TYPES = {"AnnotatedData", "Input", "Convolution", "Deconvolution", "Pooling", "ReLU", "Sigmoid", "Softmax"}
+AUTHORS_TYPES |= {"BatchNorm", "Scale", "Normalize", "Eltwise", "Concat", "Crop", "Flatten", "Permute", "Reshape"}
+AUTHORS_TYPES |= {"PriorBox", "MultiBoxLoss", "DetectionOutput"}
+
+
+def build(name, profile, training, classes=3):
+    design = NETS[name]
+    definition = design.build(name, PROFILES[profile][design.family], classes, training)
+    return Net(name, phase="TRAIN" if training else "TEST", definition=definition)
+
+
+def test_the_committed_prototxts_are_current():
+    committed = {path.relative_to(PROTOTXT): path.read_text() for path in PROTOTXT.glob("*/*")}
+    assert committed == paper_files(), "run: uav-repro prototxt --out prototxt"
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_every_weight_that_should_learn_gets_a_gradient(name):
+    torch.manual_seed(0)
+    net = build(name, "demo", training=True)
+    # Boxes for the smallest and the largest anchors, so that each level has a positive or a hard negative.
+    label = torch.tensor([[[[0, 1, 0, 0.1, 0.1, 0.3, 0.3, 0], [1, 2, 0, 0, 0, 1, 1, 0]]]])
+    loss = net.loss(net(data=torch.randn(2, 3, 96, 96), label=label))
+    loss.backward()
+    assert loss.isfinite()
+    assert all(weight.grad.isfinite().all() for weight in net.parameters() if weight.requires_grad)
+
+
+@pytest.mark.parametrize("name", [name for name, design in NETS.items() if design.family == "bdig"])
+def test_bdig_nets_use_only_the_authors_layer_types(name):
+    for file in ("train", "deploy"):
+        assert {layer.type for layer in read_net(PROTOTXT / name / f"{file}.prototxt").layer} <= AUTHORS_TYPES
+
+
+@pytest.mark.parametrize("name", ["ganet", "ganet-resnet50", "ganet-gc"])
+@pytest.mark.parametrize("size", [(33, 47), (64, 90), (101, 54)])
+def test_ganet_runs_at_any_size(name, size):
+    score = build(name, "demo", training=False).run({"data": torch.randn(1, 3, *size)}, ["score"])["score"]
+    assert score.shape == (1, 1, (size[0] + 1) // 2, (size[1] + 1) // 2)
+
+
+def test_ssd300_has_its_8732_priors():
+    (priors,) = (node for node in build("ssd300", "paper", training=False).nodes if node.name == "mbox_priorbox")
+    assert priors.shapes == [(1, 2, 4 * 8732)]
+
+
+@pytest.mark.parametrize(
+    ("folder", "design", "classes"),
+    [
+        ("bdig_setting_68", NETS["bdig-embed-3457"], 6),
+        ("bdig_setting_2", Bdig(), 6),
+        ("refinedet_320", NETS["refinedet"], 20),
+    ],
+)
+def test_the_authors_snapshots_give_the_same_loss_in_our_nets(shared, tmp_path, folder, design, classes):
+    torch.manual_seed(0)
+    theirs = Net(shared / "caffe/zoo" / folder / "train.prototxt", phase="TRAIN")
+    theirs.save(tmp_path / "snapshot.caffemodel")
+    definition = design.build("ours", PROFILES["paper"]["bdig"], classes, training=True)
+    ours = Net("ours", tmp_path / "snapshot.caffemodel", "TRAIN", definition=definition)
+    assert not ours.report.left_at_filler and not ours.report.unused
+
+    def multipliers(net):
+        specs = {(n.name, i): n.param_spec(i) for n in net.nodes for i in range(len(n.blobs))}
+        return {key: (spec.lr_mult, spec.decay_mult) for key, spec in specs.items()}
+
+    assert multipliers(ours) == multipliers(theirs)
+    label = torch.tensor([[[[0, 1, 0, 0.1, 0.1, 0.4, 0.3, 0], [0, 5, 0, 0.3, 0.2, 0.9, 1, 0]]]])
+    inputs = {"data": 50 * torch.randn(1, 3, 64, 64), "label": label}
+    with torch.no_grad():
+        torch.testing.assert_close(ours(**inputs), theirs(**inputs))

@@ -1,0 +1,153 @@
+"""Training loses nothing, whatever stops it."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from converters import CaffeError, Net
+from repro import Detector
+from repro.errors import ReproError
+from repro.run_folder import RunFolder
+from repro.training.job import Setup
+from repro.training.snapshots import latest_snapshot, read_log
+from repro.training.train import train
+
+ROOT = Path(__file__).parents[3]
+
+
+def job(scenes, iterations=6, seed=0, **changes):
+    return Setup(scenes, "demo", changes={"iterations": iterations, **changes}).job("ganet", seed)
+
+
+def test_killed_runs_end_with_the_weights_of_an_unbroken_one(small_voc, tmp_path):
+    def start(name):
+        options = ["--data", small_voc, "--profile", "demo", "--iterations", "40", "--snapshot-seconds", "0"]
+        command = [sys.executable, "-m", "repro", "train", "bdig", *options, "--out", tmp_path / name]
+        return subprocess.Popen(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"})
+
+    broken, whole = RunFolder(tmp_path / "broken"), start("whole")
+    for iteration, delay, stop in ((2, 0, signal.SIGKILL), (11, 0.013, signal.SIGINT), (23, 0.031, signal.SIGKILL)):
+        process = start("broken")
+        while process.poll() is None and not (broken.log.exists() and len(read_log(broken)) >= iteration):
+            time.sleep(0.002)
+        time.sleep(delay)
+        process.send_signal(stop)
+        assert process.wait() != 0 and not broken.finished
+    assert start("broken").wait() == whole.wait() == 0
+    unbroken = RunFolder(tmp_path / "whole")
+    assert broken.weights.read_bytes() == unbroken.weights.read_bytes()
+    assert [row[:3] for row in read_log(broken)] == [row[:3] for row in read_log(unbroken)]
+    assert {path.name for path in broken.path.iterdir()} == {path.name for path in unbroken.path.iterdir()}
+
+
+def test_a_full_disk_leaves_the_last_snapshot_whole(scenes, tmp_path, monkeypatch):
+    write = Path.write_bytes
+
+    def until_full(path, content):
+        if path.suffix == ".solverstate" and len(read_log(run)) == 4:
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    run, other = RunFolder(tmp_path / "run"), RunFolder(tmp_path / "other")
+    with monkeypatch.context() as patch, pytest.raises(CaffeError, match="No space left"):
+        patch.setattr(Path, "write_bytes", until_full)
+        train(job(scenes), run, snapshot_seconds=0)
+    assert latest_snapshot(run).stem == "snapshot_iter_3"
+    train(job(scenes), run)
+    train(job(scenes), other)
+    assert run.weights.read_bytes() == other.weights.read_bytes()
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(scenes, tmp_path):
+    def spoil(solver):
+        if solver.iter == 3:
+            solver.net.params["score_logit"][1].data.fill_(float("nan"))
+
+    run = RunFolder(tmp_path)
+    with pytest.raises(ReproError, match=r"not finite at iteration 4: the learning rate.*snapshot_iter_3.caffemodel"):
+        train(replace(job(scenes), after_step=spoil), run, snapshot_seconds=0)
+    kept = Net(run.deploy, run.snapshots / "snapshot_iter_3.caffemodel")
+    assert all(blob.isfinite().all() for blobs in kept.params.values() for blob in blobs)
+
+
+def test_a_second_run_on_one_folder_is_refused(scenes, tmp_path):
+    with RunFolder(tmp_path).locked(), pytest.raises(ReproError, match="another process"):
+        train(job(scenes), RunFolder(tmp_path))
+
+
+def test_a_folder_with_other_content_is_left_alone(scenes, trained, tmp_path):
+    (tmp_path / "train.prototxt").write_text("mine")
+    with pytest.raises(ReproError, match="not empty"):
+        train(job(scenes), RunFolder(tmp_path))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    with pytest.raises(ReproError, match="other settings"):
+        train(job(scenes), RunFolder(trained("ganet")))
+
+
+def test_the_key_follows_data_and_settings(scenes):
+    moved = replace(scenes.train[0], boxes=scenes.train[0].boxes + 1)
+    edited = replace(scenes, train=[moved, *scenes.train[1:]])
+    jobs = [job(scenes), job(edited), job(scenes, seed=1), job(scenes, iterations=7), job(scenes, batch=2)]
+    assert len({each.info.key for each in jobs}) == len(jobs)
+    assert job(scenes).info.key == jobs[0].info.key
+
+
+def test_a_run_folder_of_a_later_format_is_refused(trained, tmp_path):
+    run = RunFolder(shutil.copytree(trained("ganet"), tmp_path / "run"))
+    run.info_file.write_text(json.dumps(json.loads(run.info_file.read_text()) | {"format": 99}))
+    with pytest.raises(ReproError, match="newer release"):
+        Detector.load(run.path)
+
+
+def test_a_caffe_job_with_an_lmdb_runs_unchanged(uav_repro, tmp_path):
+    """The job's paths start at the root of its tree, as Caffe's examples do."""
+    shutil.copytree(ROOT / "tests/converters/recordings/annotated_data", tmp_path / "data")
+    (tmp_path / "models").mkdir()
+    body = """
+        layer { name: "data" type: "AnnotatedData" top: "data" top: "label"
+          transform_param { mean_value: 110 scale: 0.01 resize_param { height: 32 width: 32 } }
+          data_param { source: "data/lmdb" batch_size: 4 backend: LMDB }
+          annotated_data_param { label_map_file: "data/labelmap.prototxt" } }
+        layer { name: "prior" type: "PriorBox" bottom: "data" bottom: "data" top: "prior"
+          prior_box_param { min_size: 12 } }
+    """
+    for name, outputs in (("loc", 4), ("conf", 7)):
+        body += f"""
+        layer {{ name: "{name}" type: "Convolution" bottom: "data" top: "{name}0"
+          convolution_param {{ num_output: {outputs} kernel_size: 3 pad: 1 }} }}
+        layer {{ name: "{name}1" type: "Permute" bottom: "{name}0" top: "{name}1"
+          permute_param {{ order: [0, 2, 3] }} }}
+        layer {{ name: "{name}2" type: "Flatten" bottom: "{name}1" top: "{name}" }}"""
+    heads = 'bottom: "loc" bottom: "conf" bottom: "prior"'
+    (tmp_path / "models/train.prototxt").write_text(
+        f'{body} layer {{ name: "loss" type: "MultiBoxLoss" {heads} bottom: "label" top: "loss" '
+        "multibox_loss_param { num_classes: 7 } }"
+    )
+    (tmp_path / "models/test.prototxt").write_text(
+        f'{body} layer {{ name: "out" type: "DetectionOutput" {heads} top: "out" detection_output_param {{ '
+        'num_classes: 7 keep_top_k: 20 } } layer { name: "eval" type: "DetectionEvaluate" bottom: "out" '
+        'bottom: "label" top: "eval" detection_evaluate_param { num_classes: 7 } }'
+    )
+    (tmp_path / "models/solver.prototxt").write_text(
+        'train_net: "models/train.prototxt" test_net: "models/test.prototxt" test_iter: 1 test_interval: 5 snapshot: 5 '
+        'max_iter: 10 base_lr: 0.01 lr_policy: "fixed" eval_type: "detection" ap_version: "11point"'
+    )
+    run = RunFolder(tmp_path / "run")
+    assert (
+        "Iteration 10, test net 0: eval = 0."
+        in uav_repro("train", tmp_path / "models/solver.prototxt", "--out", run.path).output
+    )
+    log = read_log(run)
+    assert log[-1].loss < log[0].loss
+    assert (run.path / "weights_iter_5.caffemodel").exists()
+    assert len(Detector.load(run.path)(tmp_path / "data/images/0.jpg", threshold=-9).boxes)
