@@ -8,19 +8,35 @@ PYTHON="$ROOT/.venv/bin/python"
 # The stamp is written last, so an install that was cut short runs again.
 stamp="$ROOT/.venv/installed-${EXTRAS:-base}"
 wanted="$ROOT $(cksum < "$ROOT/pyproject.toml")"
-if [[ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]]; then
+installed() { [[ "$(cat "$stamp" 2>/dev/null)" == "$wanted" ]]; }
+
+install_project() {
+    python3 -c "import sys; sys.exit('error: python3 must be 3.11 or newer' if sys.version_info < (3, 11) else 0)"
     echo "Installing into $ROOT/.venv" >&2
-    repair=()
-    if [[ -e "$ROOT/.venv/installing" ]] || ! "$PYTHON" -m pip --version >/dev/null 2>&1; then
-        repair=(--clear)  # pip would take a half-written package for a whole one
+    # A first install that was cut short may hold half a package, so it starts again from nothing.
+    if [[ -e "$ROOT/.venv/unfinished" ]] || ! "$PYTHON" -m pip --version >/dev/null 2>&1; then
+        rm -rf "$ROOT/.venv"
+        mkdir "$ROOT/.venv"
+        touch "$ROOT/.venv/unfinished"
+        python3 -m venv "$ROOT/.venv"
     fi
-    python3 -m venv ${repair[@]+"${repair[@]}"} "$ROOT/.venv"
-    touch "$ROOT/.venv/installing"
     # The tested torch where this platform has it. Any release that pyproject.toml allows also works.
-    "$PYTHON" -c "import torch" 2>/dev/null || "$PYTHON" -m pip install --quiet "${TORCH:-torch==2.13.0}" || true
+    if [[ -n "${TORCH:-}" ]]; then
+        "$PYTHON" -m pip install --quiet "$TORCH"
+    elif ! "$PYTHON" -c "import torch" 2>/dev/null; then
+        "$PYTHON" -m pip install --quiet "torch==2.13.0" || true
+    fi
     "$PYTHON" -m pip install --quiet --editable "$ROOT${EXTRAS:+[$EXTRAS]}"
-    rm "$ROOT/.venv/installing"
+    rm -f "$ROOT/.venv/unfinished"
     echo "$wanted" > "$stamp"
+}
+
+if ! installed; then
+    (
+        # The jobs of an array start together; one installs, and the others wait for it.
+        if command -v flock >/dev/null; then flock 9; fi
+        if ! installed; then install_project; fi
+    ) 9>"$ROOT/.venv.lock"
 fi
 
 # reproduce TABLE [OPTIONS]: runs and results stay in the checkout, from whichever folder the script is called.

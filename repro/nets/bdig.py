@@ -91,7 +91,7 @@ class Bdig:
                     above = net.add("Crop", f"{above}_crop", above, x)
                 x = net.sum(f"Elt{n}", x, above)
             x = conv_relu(f"P{n}", net.relu(x), recipe.neck)
-            pyramid.insert(0, bdig_modules.feature_enhancement(net, x) if self.fem else x)
+            pyramid.insert(0, bdig_modules.feature_enhancement(net, x, recipe.narrow) if self.fem else x)
         return pyramid
 
 

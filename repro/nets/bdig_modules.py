@@ -71,10 +71,13 @@ def residual_attention(net: NetBuilder, stem: str, x: str) -> str:
     return unit("post", net.sum(f"{stem}_ram_sum", trunk, attended))
 
 
-def feature_enhancement(net: NetBuilder, x: str) -> str:
-    """FEM: the channel means, L2-normalised, rescale the channels. It has no learned weights."""
-    # A constant gain of sqrt(C) keeps the features at their scale; the linear layers that follow absorb any constant.
-    gain = {"type": "constant", "value": math.sqrt(net.channels[x])}
+def feature_enhancement(net: NetBuilder, x: str, keep_scale: bool) -> str:
+    """FEM: the channel means, L2-normalised, rescale the channels. It has no learned weights.
+
+    That shrinks the features by about sqrt(C). The linear layers that follow can make up for any constant, but not
+    within a short schedule, so `keep_scale` multiplies by it.
+    """
+    gain = {"type": "constant", "value": math.sqrt(net.channels[x]) if keep_scale else 1}
     means = net.global_average(f"{x}_fem_mean", x)
     weights = net.add("Normalize", f"{x}_fem_norm", means, param=[FIXED], norm_param={"scale_filler": gain})
     return net.scale_channels(f"{x}_fem", x, weights)
