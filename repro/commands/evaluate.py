@@ -42,7 +42,7 @@ def evaluate(
     from repro.evaluation.score import score
 
     if run is not None:
-        dataset, found, own_threshold = _detect(run, data, tile)
+        dataset, found, own_threshold = _detect(run, data, tile, one_class)
         if detections:
             _keep(detections, dataset, found)
     elif detections is not None:
@@ -59,15 +59,17 @@ def evaluate(
         _print_summary(dataset, result)
 
 
-def _detect(run: Path, data: Path | None, tile: bool) -> tuple["Dataset", list["Detections"], float]:
+def _detect(run: Path, data: Path | None, tile: bool, one_class: bool) -> tuple["Dataset", list["Detections"], float]:
     import numpy as np
 
     from repro.data.dataset import Detections
     from repro.data.load import load_dataset
-    from repro.detection.detector import Detector
+    from repro.detection.detector import Detector, as_vehicles
 
     detector = Detector.load(run, tile)
-    dataset = load_dataset(data, one_class=detector.classes == ("vehicle",))
+    dataset = load_dataset(data, one_class or detector.classes == ("vehicle",))
+    if one_class:
+        return dataset, list(map(as_vehicles, detector.detect_all(dataset.test))), detector.threshold
     if missing := [name for name in dataset.classes if name not in detector.classes]:
         raise ReproError(f"{run}: knows {', '.join(detector.classes)}, but not {dataset.name}'s class {missing[0]!r}")
     # Classes go by name, since two data sets may number them differently.

@@ -37,16 +37,19 @@ def train(
     from repro.nets.catalog import NETS
     from repro.run_folder import RunFolder
     from repro.training.caffe_job import caffe_job
+    from repro.training.pretrained import Pretrained
     from repro.training.train import train as run_job
 
+    net = net.removeprefix("prototxt/").rstrip("/") if Path(net).is_dir() else net
     if net in NETS:
         _refuse(net, weights=weights)
         changes = {"iterations": iterations, "batch": batch}
         setup = options.make_setup(data, profile, one_class, {"vgg16": vgg, "resnet50": resnet}, changes)
         job = setup.job(net, seed or 0)
     elif Path(net).is_file():
-        _refuse("a solver.prototxt", profile=profile, vgg=vgg, resnet=resnet, batch=batch, seed=seed)
-        job = caffe_job(Path(net), load_dataset(data, one_class) if data else None, weights, iterations)
+        _refuse("a solver.prototxt", profile=profile, batch=batch, seed=seed)
+        backbone = Pretrained("vgg16", vgg) if vgg else Pretrained("resnet50", resnet) if resnet else None
+        job = caffe_job(Path(net), load_dataset(data, one_class) if data else None, weights, backbone, iterations)
     else:
         raise ReproError(f"{net}: neither a solver file nor one of the nets {', '.join(NETS)}")
     if job.dataset:

@@ -119,3 +119,9 @@ class Detector:
 
 def as_detections(rows: np.ndarray) -> Detections:
     return Detections(rows[:, :4], rows[:, 4].astype(np.int64), rows[:, 5])
+
+
+def as_vehicles(found: Detections) -> Detections:
+    """With all classes merged, and an object that several of them found kept once."""
+    rows = np.column_stack([found.boxes, np.ones_like(found.scores), found.scores]).astype(np.float32)
+    return as_detections(tiling.without_doubles(rows))

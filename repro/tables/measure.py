@@ -10,10 +10,9 @@ import torch
 
 from converters import Net
 from repro import machine
-from repro.data.dataset import Dataset, Detections
+from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
-from repro.detection.detector import Detector, as_detections
-from repro.detection.tiling import without_doubles
+from repro.detection.detector import Detector, as_detections, as_vehicles
 from repro.evaluation.counting import best_count_threshold
 from repro.evaluation.score import score
 from repro.run_folder import RunFolder
@@ -38,17 +37,12 @@ def measure(run: RunFolder, dataset: Dataset) -> Record:
         found = detector.detect_all(dataset.test)
         one_class = record["score"] = score(dataset, found, info.count_threshold, RESAMPLES)
         if len(dataset.classes) > 1:
-            one_class = score(as_one_class(dataset), list(map(_as_vehicles, found)), resamples=RESAMPLES)
+            one_class = score(as_one_class(dataset), list(map(as_vehicles, found)), resamples=RESAMPLES)
     for part in ("metrics", "resampled"):
         record["score"][part]["vehicle"] = one_class[part]["map"]
     log = np.array([(row.iteration, row.loss) for row in read_log(run)])
     record["loss"] = [part.mean(0).round(3).tolist() for part in np.array_split(log, min(len(log), _CURVE_POINTS))]
     return record
-
-
-def _as_vehicles(found: Detections) -> Detections:
-    rows = np.column_stack([found.boxes, np.ones_like(found.scores), found.scores]).astype(np.float32)
-    return as_detections(without_doubles(rows))
 
 
 def _kappa_sweep(detector: Detector, dataset: Dataset) -> list[dict[str, Any]]:

@@ -21,7 +21,7 @@ from repro.evaluation.counting import best_count_threshold
 from repro.run_folder import RunFolder
 from repro.training.batches import batch_feed, calibration_samples
 from repro.training.job import Job
-from repro.training.snapshots import LogRow, latest_snapshot, resume, save_snapshot, write_log
+from repro.training.snapshots import LogRow, latest_snapshot, read_log, resume, save_snapshot, write_log
 
 SNAPSHOT_SECONDS = 30.0
 
@@ -35,6 +35,8 @@ def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) 
         _require_free(job, run)  # again: another process may have come in between
         if run.finished:
             return
+        if run.info_file.exists() and run.read_info().key != job.info.key:
+            shutil.rmtree(run.snapshots, ignore_errors=True)
         run.write_info(job.info)
         for name, text in job.files.items():
             write_atomically(run.path / name, text)
@@ -54,7 +56,11 @@ def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) 
 
 def _require_free(job: Job, run: RunFolder) -> None:
     if run.info_file.exists():
-        if run.read_info().key != job.info.key:
+        # A run that stopped before its first update, for want of weights say, has nothing to lose.
+        progressed = (
+            run.weights.exists() or any(run.path.glob("weights_iter_*")) or (run.log.exists() and read_log(run))
+        )
+        if run.read_info().key != job.info.key and progressed:
             raise ReproError(f"{run.path}: holds a run of another net, other data or other settings; use a new folder")
     elif run.path.exists() and any(path.name[0] != "." and path.suffix != ".lock" for path in run.path.iterdir()):
         raise ReproError(f"{run.path}: is not empty and not a run folder; use a new folder")

@@ -94,6 +94,29 @@ def test_a_folder_with_other_content_is_left_alone(scenes, trained, tmp_path):
         train(job(scenes), RunFolder(trained("ganet")))
 
 
+def test_a_run_that_never_started_gives_way(scenes, tmp_path):
+    def no_weights(net):
+        raise ReproError("cannot download")
+
+    with pytest.raises(ReproError, match="cannot download"):
+        train(replace(job(scenes, seed=1), initialize=no_weights), RunFolder(tmp_path))
+    train(job(scenes), RunFolder(tmp_path))
+    assert RunFolder(tmp_path).read_info().settings["seed"] == 0
+
+
+@pytest.mark.parametrize("net", ["setting-r", "ganet"])
+def test_an_edited_copy_of_a_row_trains_by_its_solver(net, scenes, small_voc, uav_repro, tmp_path):
+    for name, text in Setup(scenes, "demo").job(net, 0).files.items():
+        (tmp_path / name).write_text(text.replace("conv1_1", "first"))
+    uav_repro("train", tmp_path / "solver.prototxt", "--data", small_voc, "--iterations", 2, "--out", tmp_path / "run")
+    detector = Detector.load(tmp_path / "run")
+    assert "first" in detector.net.params and len(detector.classes) == (1 if net == "ganet" else 6)
+    assert (detector.preprocessing.scale, detector.preprocessing.size) == (
+        1 / 64,
+        None if net == "ganet" else (320, 320),
+    )
+
+
 def test_the_key_follows_data_and_settings(scenes):
     moved = replace(scenes.train[0], boxes=scenes.train[0].boxes + 1)
     edited = replace(scenes, train=[moved, *scenes.train[1:]])
