@@ -45,7 +45,7 @@ def detect_footage(detector: Detector, source: Path, out: Path, draw: bool = Tru
     (out / PLOT).unlink(missing_ok=True)
     if report.frames > 1:
         report.plot(out / PLOT, timed=len(sources) == 1)
-    print(f"{report.objects:,} objects in {report.frames:,} frames; results are in {out}")
+    print(f"{report.objects:,} objects in {report.frames:,} frame(s); results are in {out}")
     return footage.failures
 
 
