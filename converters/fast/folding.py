@@ -29,7 +29,13 @@ def copy_weights(plan: Plan) -> None:
     """Give the plan weights of its own, so that it may change them and later training does not."""
     for step in plan.steps:
         if step.operation is step.node.module and step.node.blobs:
-            step.operation = copy.deepcopy(step.operation)
+            # Filters go straight into the layout that the kernels read, which spares a second copy of them all.
+            filters = {
+                id(weight): nn.Parameter(weight.detach().clone(memory_format=torch.channels_last))
+                for weight in step.node.blobs
+                if isinstance(step.operation, nn.Conv2d | nn.ConvTranspose2d) and weight.ndim == 4
+            }
+            step.operation = copy.deepcopy(step.operation, filters)
 
 
 @torch.no_grad()

@@ -16,10 +16,12 @@ _INTRODUCTION = """\
 # Results
 
 Each claim of the two papers, beside what we measured on real images. Δ is in points of all-point AP (at IoU 0.5 for
-BDIG-Net, 0.7 for GANet), with a 95% interval over test images and training seeds. "Within noise" means that the
-interval holds zero: it neither shows a gain nor rules one out. Where the data set is not the paper's, or the profile is
-not `paper`, a verdict is about that stand-in and that profile, and not about the paper's own experiment. With this many
-claims, about one in twenty can leave its interval by chance."""
+BDIG-Net, 0.7 for GANet), with a 95% interval over test images and training seeds († over test images only).
+
+- "Within noise" means that the interval holds zero: it neither shows a gain nor rules one out.
+- A verdict is about the data set and profile beside it, and not about the paper's own experiment. A short schedule is
+  hard on a net that has more to learn from random weights, as the added modules do.
+- About one verdict in twenty can be "supported" or "contradicted" by chance."""
 
 _TANKERS = """\
 ## 11-point AP and the 35 tankers
