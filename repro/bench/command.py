@@ -30,7 +30,7 @@ def bench(
 
     \b
     uav-repro bench
-    CUDA_VISIBLE_DEVICES= uav-repro bench --results /tmp/speed
+    CUDA_VISIBLE_DEVICES= uav-repro bench --results cpu-results
     """
     from converters.formats.files import write_atomically
     from repro.bench import suite
