@@ -114,6 +114,11 @@ class Net(nn.Module):
         return {node.name: blobs for node in self.nodes if (blobs := node.blobs)}
 
     @property
+    def flops(self) -> int:
+        """Of one forward pass at the declared input size: two for each multiply-add."""
+        return sum(node.translation.flops for node in self.nodes)
+
+    @property
     def device(self) -> torch.device:
         return next(self.parameters(), torch.empty(0)).device
 

@@ -14,7 +14,7 @@ def layer_table(net: Net) -> str:
         numbers = (sum(blob.numel() for blob in own), node.translation.flops)
         shapes = ", ".join(map(shape_text, node.shapes))
         rows.append([printable(node.name), node.type, shapes, *(f"{n:,}" if n else "" for n in numbers)])
-    totals = (sum(blob.numel() for blob in counted), sum(node.translation.flops for node in net.nodes))
+    totals = (sum(blob.numel() for blob in counted), net.flops)
     rows.append(["total", "", "", *(f"{n:,}" for n in totals)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(

@@ -71,7 +71,7 @@ def against_peers(name: str, profile: str, size: int, rounds: int) -> dict[str, 
     return {
         "net": name,
         "size": size,
-        "gflop": round(sum(node.translation.flops for node in net.nodes) / 1e9, 1),
+        "gflop": round(net.flops / 1e9, 1),
         "difference": difference(expected, tuned().values()),
         # Each has run once for the comparison, which warmed it up.
         "ms": in_turn({EAGER: eager, **engines, TUNED: tuned}, rounds, warm_up=0),

@@ -9,11 +9,10 @@ import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
 from converters import Net
 from converters.formats.schema import Message
 from converters.layers.detection_output import DetectionOutput
+from repro.detection.detector import OUTPUT_LAYERS
 from repro.nets.catalog import NETS
 from repro.nets.files import XDUAV_CLASSES
 from repro.profiles import PROFILES, Recipe
-
-_OUTPUT_LAYERS = ("DetectionOutput", "CornerVoting")
 
 
 def recipe_of(name: str, profile: str) -> Recipe:
@@ -29,7 +28,7 @@ def to_heads(definition: Message) -> Message:
     """Without priors, decoding and suppression, which the peers do not have."""
     trunk, dropped = type(definition)(name=definition.name), set[str]()
     for layer in definition.layer:
-        if layer.type in ("PriorBox", *_OUTPUT_LAYERS) or dropped.intersection(layer.bottom):
+        if layer.type in ("PriorBox", *OUTPUT_LAYERS) or dropped.intersection(layer.bottom):
             dropped.update(layer.top)
         else:
             trunk.layer.append(layer)

@@ -20,7 +20,7 @@ from repro.errors import ReproError
 from repro.machine import default_device
 from repro.run_folder import Preprocessing, RunFolder
 
-_OUTPUT_LAYERS = ("DetectionOutput", "CornerVoting")
+OUTPUT_LAYERS = ("DetectionOutput", "CornerVoting")
 MIN_SIDE = 64  # a smaller image is padded to it, for a net that keeps the size
 
 
@@ -40,7 +40,7 @@ class Detector:
         kappa: int | None = None,
     ) -> None:
         definition = read_net(deploy)
-        outputs = [layer for layer in definition.layer if layer.type in _OUTPUT_LAYERS]
+        outputs = [layer for layer in definition.layer if layer.type in OUTPUT_LAYERS]
         if len(outputs) != 1:
             raise ReproError(f"{deploy}: a detector needs one DetectionOutput layer, and this has {len(outputs)}")
         if kappa is not None:

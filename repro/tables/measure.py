@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from converters import Net
 from repro import machine
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
@@ -71,11 +70,7 @@ def cost(run: RunFolder, dataset: Dataset) -> dict[str, Any]:
             times.append(time.perf_counter() - start)
     return {
         "parameters": sum(blob.numel() for blob in detector.net.parameters()),
-        "gflops": round(flops(detector.net) / 1e9, 2),
+        "gflops": round(detector.net.flops / 1e9, 2),
         "ms": round(1000 * statistics.median(times[1:]), 1),
         "hardware": machine.hardware(),
     }
-
-
-def flops(net: Net) -> int:
-    return sum(node.translation.flops for node in net.nodes)

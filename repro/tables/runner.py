@@ -9,8 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from converters import Solver
-from converters.formats.files import write_atomically
 from repro import machine
 from repro.data.load import verify
 from repro.errors import ReproError
@@ -19,9 +17,8 @@ from repro.tables import records
 from repro.tables.measure import cost, measure
 from repro.tables.site import write_site
 from repro.tables.table import PAPERS, Table
-from repro.training.batches import batch_feed
 from repro.training.job import Job, Setup, digest
-from repro.training.train import train
+from repro.training.train import open_solver, train
 
 
 def plan(tables: Sequence[Table], seeds: int, only: Sequence[str], shard: tuple[int, int]) -> list[tuple[str, int]]:
@@ -95,12 +92,8 @@ def _seconds(jobs: Sequence[Job]) -> float:
 
 
 def _step_seconds(job: Job) -> float:
-    assert job.dataset is not None
     with TemporaryDirectory() as scratch:
-        for name, text in job.files.items():
-            write_atomically(Path(scratch, name), text)
-        solver = Solver(Path(scratch, "solver.prototxt"), device=machine.default_device(), tuned=True)
-    solver.feed = batch_feed(solver, job.dataset.train, job.by_object)
+        solver = open_solver(job, RunFolder(scratch))
     times = []
     for _ in range(3):
         start = time.perf_counter()

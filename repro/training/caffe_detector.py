@@ -8,13 +8,13 @@ from converters.formats.files import locate
 from converters.formats.prototxt import read_net
 from converters.formats.schema import Message, pb
 from repro.data.dataset import Dataset
+from repro.detection.detector import OUTPUT_LAYERS
 from repro.errors import ReproError
 from repro.nets.files import class_names
 from repro.run_folder import Preprocessing
 from repro.training.job import GANET_TILE, fitted_preprocessing
 
 _DATA = ("AnnotatedData", "GANetData")
-_OUTPUT = ("DetectionOutput", "CornerVoting")
 
 
 class Deployment(NamedTuple):
@@ -26,10 +26,10 @@ class Deployment(NamedTuple):
 def find_deployment(solver: Path, train: Message, tests: list[Message], dataset: Dataset | None) -> Deployment | None:
     """From a test net that detects, or else from the deploy.prototxt beside the solver."""
     for test in tests:
-        if (data := _last(test, _DATA)) and _last(test, _OUTPUT):
+        if (data := _last(test, _DATA)) and _last(test, OUTPUT_LAYERS):
             return _describe(solver, _without_labels(test, data), data, dataset)
     beside = solver.with_name("deploy.prototxt")
-    if (data := _last(train, _DATA)) and beside.exists() and _last(deploy := read_net(beside), _OUTPUT):
+    if (data := _last(train, _DATA)) and beside.exists() and _last(deploy := read_net(beside), OUTPUT_LAYERS):
         return _describe(solver, deploy, data, dataset)
     return None
 

@@ -38,11 +38,7 @@ def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) 
         if run.info_file.exists() and run.read_info().key != job.info.key:
             shutil.rmtree(run.snapshots, ignore_errors=True)
         run.write_info(job.info)
-        for name, text in job.files.items():
-            write_atomically(run.path / name, text)
-        solver = Solver(run.solver, device=machine.default_device(), tuned=job.tuned)
-        if job.dataset:
-            solver.feed = batch_feed(solver, job.dataset.train, job.by_object)
+        solver = open_solver(job, run)
         log = resume(run, solver)
         if log is None:
             job.initialize(solver.net)
@@ -52,6 +48,16 @@ def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) 
         _iterate(job, run, solver, log, snapshot_seconds if leader else None)
         if leader:
             _finish(job, run, solver, log)
+
+
+def open_solver(job: Job, run: RunFolder) -> Solver:
+    """Write the job's prototxts into the folder, and give their solver, fed by the job's data set if it has one."""
+    for name, text in job.files.items():
+        write_atomically(run.path / name, text)
+    solver = Solver(run.solver, device=machine.default_device(), tuned=job.tuned)
+    if job.dataset:
+        solver.feed = batch_feed(solver, job.dataset.train, job.by_object)
+    return solver
 
 
 def _require_free(job: Job, run: RunFolder) -> None:
