@@ -12,6 +12,8 @@ from converters.fast.native.tiles import tile_starts
 
 # In tiles multiplied by one point's filters: the time to pack those, and to fetch them from main memory.
 _PACKING, _FETCHING = 5, 30
+# Tiles above 4x4 overflow the registers. Each of their two transforms then costs as much as so many more channels.
+_LARGE_TRANSFORM = 10
 
 
 class Geometry(NamedTuple):
@@ -80,11 +82,15 @@ def training_scheme(geometry: Geometry, batch: int, size: tuple[int, int]) -> Sc
 
 
 @lru_cache(maxsize=1024)
-def inference_scheme(geometry: Geometry, batch: int, size: tuple[int, int], pool: bool) -> Scheme:
+def inference_scheme(
+    geometry: Geometry, batch: int, size: tuple[int, int], channels: tuple[int, int], pool: bool
+) -> Scheme:
     """The fastest where packed filters arrive during the products. On a small map, fewer points beat fewer products."""
     plain = [] if pool or geometry.transposed else [schemes.direct(geometry.taps, geometry.stride)]
+    large = [schemes.winograd(tile, 3) for tile in ((6,) if pool else (5, 6))] if geometry.taps == 3 else []
 
     def cost(scheme: Scheme) -> float:
-        return scheme.points * math.hypot(_tiles(scheme, geometry, batch, size), _FETCHING)
+        transforms = sum(_LARGE_TRANSFORM / count for count in channels) if scheme in large else 0
+        return scheme.points * math.hypot(_tiles(scheme, geometry, batch, size), _FETCHING) * (1 + transforms)
 
-    return min(_candidates(geometry) + plain, key=cost)
+    return min(_candidates(geometry) + plain + large, key=cost)

@@ -23,6 +23,7 @@ class PackedConvolution:
     def __init__(self, fused: Convolution, geometry: Geometry) -> None:
         self.fused, self.geometry = fused, geometry
         self.weight, self.bias = fused.weights()
+        self.channels = fused.members[0].in_channels, sum(fused.widths)
         self.pools = fused.pool and geometry.can_pool
         self.packed: dict[Scheme, Filters] = {}
 
@@ -30,7 +31,7 @@ class PackedConvolution:
         fused, geometry = self.fused, self.geometry
         batch, _, height, width = x.shape
         size = geometry.output_size(height, width)
-        scheme = inference_scheme(geometry, batch, size, self.pools)
+        scheme = inference_scheme(geometry, batch, size, self.channels, self.pools)
         if scheme not in self.packed:
             self.packed[scheme] = pack(self.weight, scheme, outputs_first=not geometry.transposed)
         y, _ = convolve(
@@ -64,7 +65,8 @@ class ChannelNormalize:
     layer: Normalize
 
     def __call__(self, x: Tensor) -> Tensor:
-        return normalize(x, self.layer.weight, self.layer.eps) if x.ndim == 4 else self.layer(x)
+        by_pixel = x.ndim == 4 and (not self.layer.across_spatial or x.shape[2:] == (1, 1))
+        return normalize(x, self.layer.weight, self.layer.eps) if by_pixel else self.layer(x)
 
 
 @dataclass(eq=False)
@@ -85,7 +87,7 @@ def use_native_kernels(plan: Plan) -> None:
             step.operation = (ImageConvolution if on_image else PackedConvolution)(operation, geometry)
         elif window := square_pooling(operation):
             step.operation = MaxPooling(window)
-        elif isinstance(operation, Normalize) and not operation.across_spatial:
+        elif isinstance(operation, Normalize):
             step.operation = ChannelNormalize(operation)
         elif isinstance(operation, nn.Softmax):
             shape = step.node.shapes[0]

@@ -40,6 +40,11 @@ def _group_size(across: int) -> int:
     return min(machine.vector_unit().registers * 3 // 4 // across, 12)
 
 
+def _grain(group: int) -> int:
+    """A last, partial group is rounded up to a multiple of this."""
+    return group // (2 if group % 3 else 3)
+
+
 def _multiply(
     code: Code,
     across: int,
@@ -59,7 +64,7 @@ def _multiply(
         rows = points + first * stride
         ahead = filters + inputs * (first // group * pace + panel)
         # The last group takes the smallest of a few sizes that holds it.
-        grain = group // (2 if group % 3 else 3)
+        grain = _grain(group)
         needed = (tiles - first).at_most(group).ceil_divide(grain) * grain
         for size in range(grain, group + 1, grain):
             with code.when(needed.equals(size)):
@@ -99,7 +104,6 @@ def _convolve(
     tiles: Value,
     block: Value,
     shares: Value,
-    lookahead: Value,
     dilation: Value,
     height: Value,
     width: Value,
@@ -128,20 +132,19 @@ def _convolve(
     source = Images(x, height, width, inputs)
     for tile in code.loop(count):
         window = source.window(*corner(table + tile * TILE_FIELDS, INPUT), len(scheme.inputs[0]), dilation, zeros)
-        scatter_points(code, scheme.inputs, window, inputs, ragged_inputs, points + tile * stride, vector_stride)
+        upcoming = [row[j] + inputs * dilation * scheme.step for row in window for j in new_inputs(scheme)]
+        own = points + tile * stride
+        scatter_points(code, scheme.inputs, window, inputs, ragged_inputs, own, vector_stride, upcoming)
 
     halving = 2 if pool else 1
     results = Images(y, out_height.ceil_divide(halving), out_width.ceil_divide(halving), outputs)
     side_of_result = scheme.tile // halving
 
     def prefetch(tile: Value, index: Value) -> None:
-        """While the products keep the arithmetic busy, fetch where this tile's results go, and a later tile."""
+        """While the products keep the arithmetic busy, fetch where this tile's results go."""
         image, top, left = corner(table + tile * TILE_FIELDS, OUTPUT)
         place = (image, top // halving, left // halving)
         results.prefetch(place, range(side_of_result), dilation, index * panel, (index + 1) * panel)
-        later = corner(table + (tile + lookahead).at_most(tiles - first_tile - 1) * TILE_FIELDS, INPUT)
-        first, stop = (part * (padded // lanes) // panels * lanes for part in (index, index + 1))
-        source.prefetch(later, new_inputs(scheme), dilation, first, stop)
 
     def finish(tile: Value, first_output: Value) -> None:
         image, top, left = corner(table + tile * TILE_FIELDS, OUTPUT)
@@ -194,7 +197,7 @@ def _division(
         tasks = -(-tiles // block) * shares
         return -(-tasks // threads) * (-(-panels // shares) * (min(block, tiles) + 8) + block / 2)
 
-    blocks = range(group, largest + 1, group)
+    blocks = range(group, largest + 1, _grain(group))
     return min(product(blocks, range(1, min(panels, threads) + 1)), key=time)
 
 
@@ -232,7 +235,6 @@ def _prepare(
         tiles=tiles,
         block=block,
         shares=shares,
-        lookahead=block * (threads // shares),
         dilation=dilation,
         height=height,
         width=width,

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from converters.fast.native import machine, memory
-from converters.fast.native.kernel import Kernel
+from converters.fast.native.kernel import Kernel, Launch, remembered
 from converters.fast.native.language import Code, Pointer, Real, Value, Variable
 
 
@@ -22,9 +22,13 @@ def _normalize(
             (y + pixel + offset).store((x + pixel + offset).load(mask) * inverse * (scale + offset).load(mask), mask)
 
 
+@remembered
+def _prepare(rows: int, width: int, channels: int, eps: float) -> Launch:
+    return _normalize.prepare(machine.is_ragged(channels), tasks=rows, width=width, channels=channels, eps=eps)
+
+
 def normalize(x: Tensor, scale: Tensor, eps: float) -> Tensor:
     batch, channels, height, width = x.shape
-    y, sizes = memory.image(batch, channels, height, width), {"width": width, "channels": channels}
-    launch = _normalize.prepare(machine.is_ragged(channels), tasks=batch * height, eps=eps, **sizes)
+    y, launch = memory.image(batch, channels, height, width), _prepare(batch * height, width, channels, eps)
     launch(x=memory.channels_last(x), y=y, scale=scale.expand(channels).contiguous())
     return y

@@ -13,7 +13,13 @@ import numpy as np
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
 # Pairs near 1 keep the powers small: F(4, 3) has a quarter of the rounding error that 0, 1, -1, 2, -2 give.
-_POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+# F(5, 3) rounds twice as coarsely as that, and F(6, 3) four times.
+_POINTS = {
+    4: (0, 1, -1),
+    6: (0, 0.625, -0.625, 1.5, -1.5),
+    7: (0.3125, -0.3125, 0.875, -0.875, 1.6875, -1.6875),
+    8: (0, 0.5, -0.5, 1, -1, 2, -2),
+}
 
 
 @dataclass(frozen=True, eq=False)

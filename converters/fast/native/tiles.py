@@ -90,9 +90,12 @@ def scatter_points(
     ragged: bool,
     target: Pointer,
     vector_stride: Value,
+    upcoming: Sequence[Pointer] = (),
 ) -> None:
-    """Transform one tile's window of pixels, a vector of channels at a time."""
+    """Transform one tile's window of pixels, a vector of channels at a time, and fetch the `upcoming` pixels."""
     for offset, mask in code.vectors(channels, ragged):
+        for pixel in upcoming:
+            (pixel + offset).prefetch()
         first = target + offset // code.lanes * vector_stride
         transform(
             matrix,
