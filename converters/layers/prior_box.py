@@ -31,9 +31,10 @@ class PriorBox(nn.Module):
         grid = (int(features.shape[3]), int(features.shape[2]))
         extent = self.image_size or (int(image.shape[3]), int(image.shape[2]))
         key = (grid, extent, features.device)
-        if self.cached is None or self.cached[0] != key:
-            self.cached = (key, self.priors(grid, extent).to(features.device))
-        return self.cached[1].clone()
+        cached = self.cached  # read once: another thread may replace it
+        if cached is None or cached[0] != key:
+            cached = self.cached = (key, self.priors(grid, extent).to(features.device))
+        return cached[1].clone()
 
     def priors(self, grid: tuple[int, int], extent: tuple[int, int]) -> Tensor:
         step = self.step or (extent[0] / grid[0], extent[1] / grid[1])

@@ -9,7 +9,6 @@ import numpy as np
 from converters.formats.files import write_atomically
 from repro.data.dataset import Sample
 from repro.data.drawing import draw_boxes
-from repro.data.files import caffe_errors
 
 COLUMNS, ROWS, TILE_WIDTH, GAP = 4, 3, 480, 4
 MOST_CAPTIONS = 30  # in one tile; more would hide the image
@@ -24,8 +23,7 @@ def write_contact_sheet(path: Path, samples: Sequence[Sample], classes: Sequence
     for index, tile in enumerate(tiles):
         top, left = index // COLUMNS * height, index % COLUMNS * width
         sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-    with caffe_errors():
-        write_atomically(path, cv2.imencode(path.suffix, sheet)[1].tobytes())
+    write_atomically(path, cv2.imencode(path.suffix, sheet)[1].tobytes())
 
 
 def _tile(sample: Sample, classes: Sequence[str]) -> np.ndarray:

@@ -1,9 +1,10 @@
 """`Detector`: from an image to boxes in its own pixels."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -16,12 +17,14 @@ from converters.formats.prototxt import read_net
 from repro.data.dataset import Detections, Sample
 from repro.data.images import read_image
 from repro.detection import tiling
+from repro.detection.pipeline import side_by_side
 from repro.errors import ReproError
 from repro.machine import default_device
 from repro.run_folder import Preprocessing, RunFolder
 
 OUTPUT_LAYERS = ("DetectionOutput", "CornerVoting")
 MIN_SIDE = 64  # a smaller image is padded to it, for a net that keeps the size
+Image = TypeVar("Image", bound=np.ndarray | Path | str)
 
 
 class Detector:
@@ -72,9 +75,16 @@ class Detector:
         rows = self.rows(image if isinstance(image, np.ndarray) else read_image(Path(image)))
         return as_detections(rows[rows[:, 5] > (self.threshold if threshold is None else threshold)])
 
+    def stream(self, images: Iterable[Image]) -> Iterator[tuple[Image, Detections]]:
+        """Each image with its detections, in order. Faster than a call for each: several are worked on at once."""
+        return side_by_side(lambda image: (image, self(image)), images, self.net.device)
+
     def detect_all(self, samples: Sequence[Sample]) -> list[Detections]:
         """Every detection of each sample, however low its score."""
-        return [as_detections(self.rows(sample.read())) for sample in samples]
+        return list(map(as_detections, self.all_rows(samples)))
+
+    def all_rows(self, samples: Sequence[Sample]) -> list[np.ndarray]:
+        return list(side_by_side(lambda sample: self.rows(sample.read()), samples, self.net.device))
 
     def rows(self, image: np.ndarray) -> np.ndarray:
         """(K, 7): corners in pixels, label, score, and the number of reliable corners where the net votes."""

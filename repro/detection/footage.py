@@ -1,23 +1,24 @@
 """Detect in every image and video of a source, and write pictures, detections and counts."""
 
 import sys
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 import cv2
 import numpy as np
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TaskID
+from rich.progress import MofNCompleteColumn, Progress
 
 from converters.formats.files import replacing, write_atomically
 from repro.data.dataset import Detections
 from repro.data.drawing import draw_boxes
 from repro.data.images import read_image
+from repro.data.video import read_frames, video_facts
 from repro.detection.attention import attention_blobs, attention_view
 from repro.detection.detector import Detector
+from repro.detection.pipeline import side_by_side
 from repro.detection.report import PLOT, Report, open_report
-from repro.detection.sources import Source, Video, find_sources, read_ahead
+from repro.detection.sources import Source, find_sources
 from repro.errors import ReproError
 
 _MARKER = ".uav-repro-detect"
@@ -42,6 +43,8 @@ def detect_footage(detector: Detector, source: Path, out: Path, draw: bool = Tru
         footage.images([source for source in sources if not source.is_video])
         for video in (source for source in sources if source.is_video):
             footage.video(video)
+        if not report.frames:
+            raise ReproError(f"{source}: nothing in it could be read, so nothing was written")
     (out / PLOT).unlink(missing_ok=True)
     if report.frames > 1:
         report.plot(out / PLOT, timed=len(sources) == 1)
@@ -66,42 +69,45 @@ class _Footage:
         self.failures = 0
 
     def images(self, sources: list[Source]) -> None:
-        def decoded() -> Iterator[tuple[Source, np.ndarray]]:
-            for source in sources:
-                try:
-                    yield source, read_image(source.path)
-                except ReproError as error:
-                    self._failed(error)
-
         task = self.progress.add_task("images", total=len(sources), visible=bool(sources))
-        results = ((source, image, self._detect(source, 0, 0, image, task)) for source, image in read_ahead(decoded()))
-        for source, image, found in read_ahead(results):
-            if self.draw:
-                self._save("boxes", source, self._drawn(image, found))
+        for source, found in zip(sources, side_by_side(self._image, sources, self.detector.net.device), strict=True):
+            if isinstance(found, ReproError):
+                self._failed(found)
+            else:
+                self.report.add(source.name, 0, 0, found)
+            self.progress.advance(task)
+
+    def _image(self, source: Source) -> Detections | ReproError:
+        try:
+            image = read_image(source.path)
+        except ReproError as error:
+            return error
+        found = self.detector(image)
+        self._show_attention(source, image)
+        if self.draw:
+            self._save("boxes", source, self._drawn(image, found))
+        return found
 
     def video(self, source: Source) -> None:
-        video = Video(source.path)
-        task = self.progress.add_task("video", total=video.length or None)
-        # Three threads: decoding, the net, and here drawing and encoding.
-        frames = enumerate(read_ahead(video))
-        results = ((frame, self._detect(source, index, index / video.rate, frame, task)) for index, frame in frames)
         with ExitStack() as stack:
-            writer = None
             try:
-                for frame, found in read_ahead(results):
+                facts, writer = video_facts(source.path), None
+                task = self.progress.add_task("video", total=facts.frames or None)
+                # One thread decodes, others run the net, and this one draws and encodes.
+                for index, (frame, found) in enumerate(self.detector.stream(read_frames(source.path))):
+                    self.report.add(source.name, index, index / facts.rate, found)
+                    if index == 0:
+                        self._show_attention(source, frame)
                     if self.draw:
-                        writer = writer or self._writer(stack, source, video.rate, frame)
+                        writer = writer or self._writer(stack, source, facts.rate, frame)
                         writer.write(self._drawn(frame, found))
+                    self.progress.advance(task)
             except ReproError as error:
                 self._failed(error)
 
-    def _detect(self, source: Source, frame: int, seconds: float, image: np.ndarray, task: TaskID) -> Detections:
-        found = self.detector(image)
-        self.report.add(source.name, frame, seconds, found)
-        if self.attention and frame == 0:
+    def _show_attention(self, source: Source, image: np.ndarray) -> None:
+        if self.attention:
             self._save("attention", source, attention_view(self.detector, image))
-        self.progress.advance(task)
-        return found
 
     def _drawn(self, image: np.ndarray, found: Detections) -> np.ndarray:
         names = self.detector.classes

@@ -1,20 +1,13 @@
 """What `detect` reads: image files, folders of them, and videos."""
 
 import os
-import queue
-import threading
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
-
-import cv2
-import numpy as np
+from typing import NamedTuple
 
 from repro.data.images import IMAGE_SUFFIXES
 from repro.errors import ReproError
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm", ".mpg", ".mpeg", ".mts", ".ts", ".wmv")
-T = TypeVar("T")
 
 
 class Source(NamedTuple):
@@ -43,54 +36,3 @@ def find_sources(path: Path, skip: Path) -> tuple[list[Source], int]:
     if not media:
         raise ReproError(f"{path}: holds no image or video")
     return [Source(file, file.relative_to(path).as_posix()) for file in media], len(files) - len(media)
-
-
-class Video:
-    def __init__(self, path: Path) -> None:
-        self.path, self.capture = path, cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG)
-        self.rate = self.capture.get(cv2.CAP_PROP_FPS) or 25.0
-        self.length = max(int(self.capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        count = 0
-        try:
-            while (frame := self.capture.read()[1]) is not None:
-                count += 1
-                yield frame
-        finally:
-            self.capture.release()
-        if not count:
-            raise ReproError(f"{self.path}: not a readable video")
-        # Some containers only estimate their length.
-        if count < 0.95 * self.length - 2:
-            raise ReproError(f"{self.path}: the video breaks off after {count} of its {self.length} frames")
-
-
-def read_ahead(items: Iterable[T], depth: int = 4) -> Iterator[T]:
-    """Produce up to `depth` items in a second thread, while the caller works on earlier ones."""
-    ready: queue.Queue[tuple[T] | Exception | None] = queue.Queue(depth)
-    abandoned = threading.Event()
-
-    def produce() -> None:
-        try:
-            for item in items:
-                ready.put((item,))
-                if abandoned.is_set():
-                    return
-        except Exception as error:
-            ready.put(error)
-        else:
-            ready.put(None)
-
-    thread = threading.Thread(target=produce, daemon=True)
-    thread.start()
-    try:
-        while (entry := ready.get()) is not None:
-            if isinstance(entry, Exception):
-                raise entry
-            yield entry[0]
-    finally:
-        abandoned.set()
-        while not ready.empty():
-            ready.get()
-        thread.join()

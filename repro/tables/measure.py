@@ -47,7 +47,7 @@ def measure(run: RunFolder, dataset: Dataset) -> Record:
 def _kappa_sweep(detector: Detector, dataset: Dataset) -> list[dict[str, Any]]:
     """Each kappa only filters the rows of one pass, and gets a count threshold of its own from training images."""
     seen = calibration_samples(dataset.train)
-    train, test = ([detector.rows(sample.read()) for sample in part] for part in (seen, dataset.test))
+    train, test = detector.all_rows(seen), detector.all_rows(dataset.test)
     scores = []
     for kappa in KAPPAS:
         on_train, on_test = ([as_detections(rows[rows[:, 6] >= kappa]) for rows in part] for part in (train, test))

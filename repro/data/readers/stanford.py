@@ -11,7 +11,7 @@ from repro.data.files import child, files_in, subfolders
 from repro.data.notices import Notices
 from repro.data.readers.samples import as_boxes, clip_boxes
 from repro.data.readers.table import Table, by_frame
-from repro.data.video import read_frame, video_shape
+from repro.data.video import read_frame, video_facts
 from repro.errors import ReproError
 
 CLASSES = ("Car", "Bus", "Cart")
@@ -55,7 +55,7 @@ def _video(tracks: Path, video_folder: Path, notices: Notices) -> Video | None:
     if not files:
         notices.add("videos left out, with annotations but no video file", video_folder / name)
         return None
-    width, height, length = video_shape(files[0])
+    width, height, length, _ = video_facts(files[0])
     table = Table(tracks, COLUMNS, LABELS)
     frames, labels = table.whole_numbers("frame", range(10**7)), table["label"].astype(np.int64)
     rows = np.arange(len(frames))

@@ -77,8 +77,8 @@ def test_best_anchor_equals_a_search_through_all_anchors():
     np.testing.assert_allclose(best_anchor_overlaps(boxes, 128, SETTING_R), ious(boxes, np.array(anchors)).max(1))
 
 
-def test_boxes_are_drawn_on_a_copy_in_their_class_colour():
+def test_boxes_are_drawn_in_their_class_colour():
     image = np.zeros((60, 80, 3), np.uint8)
     drawn = draw_boxes(image, np.array([[10, 30, 50, 500]]), [2], ["bus 0.9"])
     assert tuple(drawn[40, 10]) == tuple(drawn[59, 30]) == PALETTE[1]
-    assert drawn[20:30].any() and not drawn[40, 30].any() and not image.any()
+    assert drawn[20:30].any() and not drawn[40, 30].any()
