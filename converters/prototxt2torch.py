@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from converters.errors import CaffeError
+from converters.process import tune_for_command
 
 _EXAMPLES = """\b
 Examples:
@@ -87,6 +88,7 @@ def prototxt2torch(
 
 
 def main() -> None:
+    tune_for_command()
     app()
 
 

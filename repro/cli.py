@@ -5,6 +5,7 @@ import sys
 import typer
 
 from converters.errors import CaffeError
+from converters.process import tune_for_command
 from repro.bench.command import bench
 from repro.commands.detect import detect
 from repro.commands.evaluate import evaluate
@@ -32,6 +33,7 @@ app.command("eval")(evaluate)
 
 
 def main() -> None:
+    tune_for_command()
     try:
         app(prog_name="uav-repro")
     except (CaffeError, ReproError) as error:

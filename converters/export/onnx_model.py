@@ -142,6 +142,7 @@ def _check(model: "ModelProto", net: Net, outputs: Sequence[str], trials: Sequen
         raise ValueError(f"it needs operators of {min(foreign)!r}")
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+    options.add_session_config_entry("session.disable_prepacking", "1")  # it runs twice at most
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     differences = []
     for shapes in trials:

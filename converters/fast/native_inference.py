@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from converters.fast.fusion import Convolution
 from converters.fast.geometry import Geometry, geometry_of, inference_scheme, square_pooling
-from converters.fast.native import first_layer, memory
+from converters.fast.native import first_layer
 from converters.fast.native.convolution import convolve
 from converters.fast.native.normalize import normalize
 from converters.fast.native.packing import Filters, pack
@@ -15,6 +15,7 @@ from converters.fast.native.pooling import max_pool
 from converters.fast.native.schemes import Scheme
 from converters.fast.plan import Plan
 from converters.layers.normalization import Normalize
+from converters.process import keep_freed_memory
 
 
 class PackedConvolution:
@@ -79,7 +80,7 @@ class ShortSoftmax:
 
 @torch.no_grad()
 def use_native_kernels(plan: Plan) -> None:
-    memory.keep_freed_memory()
+    keep_freed_memory()
     for step in plan.steps:
         operation = step.operation
         if isinstance(operation, Convolution) and (geometry := geometry_of(operation.members[0])):

@@ -17,6 +17,7 @@ from converters.fast.native.pooling import max_pool, route_gradient
 from converters.fast.native.weight_gradient import weight_gradient
 from converters.fast.plan import Plan
 from converters.layers.multibox_loss import MultiBoxLoss
+from converters.process import keep_freed_memory
 
 _filters = memory.Reused()  # each pass packs its filters anew, so all share one buffer
 
@@ -158,7 +159,7 @@ class NativeMultiBoxLoss(MultiBoxLoss):
 
 
 def use_native_kernels(plan: Plan) -> None:
-    memory.keep_freed_memory()
+    keep_freed_memory()
     fed_by_convolution = set()
     for step in plan.steps:
         operation = step.operation

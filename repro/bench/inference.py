@@ -73,8 +73,7 @@ def against_peers(name: str, profile: str, size: int, rounds: int) -> dict[str, 
         "size": size,
         "gflop": round(net.flops / 1e9, 1),
         "difference": difference(expected, tuned().values()),
-        # Each has run once for the comparison, which warmed it up.
-        "ms": in_turn({EAGER: eager, **engines, TUNED: tuned}, rounds, warm_up=0),
+        "ms": in_turn({EAGER: eager, **engines, TUNED: tuned}, rounds),
         "absent": absent,
     }
 

@@ -36,7 +36,7 @@ CPU = Suite(
         ("ganet", 512),
     ),
     "paper",
-    rounds=5,
+    rounds=9,
     training=(
         Case("bdig", "cpu", 8, 15),
         Case("ganet", "cpu", 8, 15),

@@ -33,7 +33,8 @@ def train(
     uav-repro train models/refinedet/solver.prototxt --weights vgg.caffemodel --out runs/job
     """
     from repro import machine
-    from repro.data.load import load_dataset, verify
+    from repro.data.load import load_dataset
+    from repro.data.verification import verify
     from repro.nets.catalog import NETS
     from repro.run_folder import RunFolder
     from repro.training.caffe_job import caffe_job

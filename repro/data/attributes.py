@@ -8,7 +8,7 @@ from pathlib import Path
 
 from repro.data.dataset import Dataset, Sample
 from repro.data.files import read_text
-from repro.data.images import IMAGE_SUFFIXES
+from repro.data.images import without_image_suffix
 from repro.data.notices import Notices
 from repro.errors import ReproError
 
@@ -58,9 +58,7 @@ def _rows(path: Path) -> dict[str, dict[str, str]]:
         if any(cells[len(header) :]):
             raise ReproError(f"{path}:{line}: {len(cells)} values under {len(header)} columns")
         values = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
-        key = values.pop(key_column, "")
-        if key.lower().endswith(IMAGE_SUFFIXES):
-            key = key.rpartition(".")[0]
+        key = without_image_suffix(values.pop(key_column, ""))
         # "Night" and "night" are one value.
         values = {name: spellings.setdefault((name, cell.casefold()), cell) for name, cell in values.items()}
         if rows.setdefault(key, values) != values:

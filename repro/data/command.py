@@ -27,7 +27,7 @@ def data(
     from repro.data import report
     from repro.data.contact_sheet import write_contact_sheet
     from repro.data.load import as_one_class, read_dataset
-    from repro.data.verification import inspect_images
+    from repro.data.verification import inspect_images, missing_boxes
 
     if sheet and sheet.suffix.lower() not in SHEET_SUFFIXES:
         raise ReproError(f"{sheet}: the contact sheet's name must end in .jpg or .png")
@@ -45,7 +45,8 @@ def data(
 
     with Console(stderr=True).status(f"Decoding {len(samples):,} images"):
         inspections = inspect_images(samples)
-    faults = list(dict.fromkeys([*dataset.faults, *(each.fault for each in inspections if each.fault)]))
+    unreadable = [each.fault for each in inspections if each.fault]
+    faults = list(dict.fromkeys([*dataset.faults, *unreadable, *missing_boxes(dataset)]))
     problems = [*dataset.notices, *report.split_problems(dataset, inspections)]
     for heading, lines in (("Problems", problems), ("Faults, which stop training", faults)):
         if lines:

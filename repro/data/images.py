@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -33,11 +34,15 @@ def read_image(path: Path) -> np.ndarray:
         if image.mode.startswith("I;16"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image.info.pop("transparency", None)
-        packed = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "BGR")
-        pixels = np.frombuffer(packed, np.uint8).reshape(image.height, image.width, 3)
+        stored = np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
+    pixels = cv2.cvtColor(stored, cv2.COLOR_GRAY2BGR if stored.ndim == 2 else cv2.COLOR_RGB2BGR)
     if transpose:
         pixels = pixels.transpose(1, 0, 2)
-    return pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1].copy()
+    return np.ascontiguousarray(pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1])
+
+
+def without_image_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
 
 
 def image_size(path: Path) -> tuple[int, int]:

@@ -17,10 +17,8 @@ from repro.data.known import recognised
 from repro.data.notices import Notices
 from repro.data.readers import caffe_lmdb, carpk, coco, stanford, uavdt, visdrone, voc, yolo
 from repro.data.scenes import generated_scenes
-from repro.data.verification import raise_first, verify
+from repro.data.verification import raise_first
 from repro.errors import ReproError
-
-__all__ = ["as_one_class", "load_dataset", "read_dataset", "verify"]
 
 # The most particular layout first.
 READERS = (uavdt, stanford, voc, yolo, carpk, visdrone, coco, caffe_lmdb)

@@ -11,6 +11,8 @@ import numpy as np
 from repro.data.dataset import Dataset, Sample
 from repro.errors import ReproError
 
+_CHUNK = 16  # images handed to a thread at once; for small ones, the handing over costs as much as decoding
+
 
 class Inspection(NamedTuple):
     fault: str = ""
@@ -19,12 +21,19 @@ class Inspection(NamedTuple):
 
 def verify(dataset: Dataset) -> None:
     """Raise now what would otherwise stop a training run midway."""
-    if not any(len(sample.boxes) for sample in dataset.train):
-        raise ReproError(f"{dataset.name}: the training split has no boxes")
-    if not any((~sample.difficult).any() for sample in dataset.test):
-        raise ReproError(f"{dataset.name}: the test split has no boxes to find")
+    raise_first(missing_boxes(dataset))
     if not dataset.generated:
         raise_first([each.fault for each in inspect_images([*dataset.train, *dataset.test]) if each.fault])
+
+
+def missing_boxes(dataset: Dataset) -> list[str]:
+    """A fault for each split that has nothing to learn, or to find."""
+    faults = []
+    if not any(len(sample.boxes) for sample in dataset.train):
+        faults.append(f"{dataset.name}: the training split has no boxes")
+    if not any((~sample.difficult).any() for sample in dataset.test):
+        faults.append(f"{dataset.name}: the test split has no boxes to find")
+    return faults
 
 
 def raise_first(faults: Sequence[str]) -> None:
@@ -37,7 +46,8 @@ def inspect_images(samples: Sequence[Sample]) -> list[Inspection]:
     """No pixels are kept, so memory does not grow with the images."""
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
     try:
-        return list(pool.map(_inspect, samples))
+        chunks = (samples[start : start + _CHUNK] for start in range(0, len(samples), _CHUNK))
+        return [each for part in pool.map(lambda chunk: list(map(_inspect, chunk)), chunks) for each in part]
     finally:
         pool.shutdown(cancel_futures=True)  # Ctrl-C does not wait for the rest
 

@@ -1,6 +1,5 @@
 """The text files and the plot that `detect` writes. Rows go to disk as they come, so memory stays constant."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 
 from converters.formats.files import replacing
 from repro.data.dataset import Detections
+from repro.evaluation.detections_file import RowWriter, sized_boxes
 from repro.text import csv_text
 
 FILES = ("detections.json", "detections.csv", "counts.csv")
@@ -19,31 +19,20 @@ _PLOT_POINTS = 2048
 
 class Report:
     def __init__(self, streams: Sequence[TextIO], classes: Sequence[str]) -> None:
-        (self.json, self.csv, self.counts), self.classes = streams, classes
+        (rows, self.csv, self.counts), self.classes = streams, classes
+        self.json = RowWriter(rows, classes)
         self.frames = self.objects = 0
         # Every `stride`-th frame's counts, for the plot; the stride doubles whenever the list is full.
         self.history: list[np.ndarray] = []
         self.stride = 1
-        self.json.write("[")
         self.csv.write(csv_text([("file", "frame", "label", "score", "x", "y", "width", "height")]))
         self.counts.write(csv_text([("file", "frame", "seconds", *classes, "total")]))
 
     def add(self, file: str, frame: int, seconds: float, found: Detections) -> None:
-        corners = found.boxes.astype(float)
-        boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(2).tolist()
-        labels = [self.classes[label - 1] for label in found.labels]
-        rows = list(zip(labels, found.scores.astype(float).round(5).tolist(), boxes, strict=True))
-        for label, score, box in rows:
-            row = {
-                "image_id": Path(file).stem,
-                "file": file,
-                "frame": frame,
-                "label": label,
-                "bbox": box,
-                "score": score,
-            }
-            self.json.write(f"{',' * bool(self.objects)}\n{json.dumps(row)}")
-            self.objects += 1
+        boxes, scores = sized_boxes(found.boxes, 2), found.scores.astype(float).round(5).tolist()
+        self.json.add({"image_id": Path(file).stem, "file": file, "frame": frame}, found.labels, boxes, scores)
+        rows = list(zip([self.classes[label - 1] for label in found.labels], scores, boxes, strict=True))
+        self.objects += len(rows)
         self.csv.write(csv_text((file, frame, label, score, *box) for label, score, box in rows))
         counts = np.bincount(found.labels, minlength=len(self.classes) + 1)[1:]
         self.counts.write(csv_text([(file, frame, round(seconds, 3), *counts.tolist(), len(rows))]))
@@ -77,4 +66,4 @@ def open_report(folder: Path, classes: Sequence[str]) -> Iterator[Report]:
         ]
         report = Report(streams, classes)
         yield report
-        report.json.write("\n]\n")
+        report.json.close()

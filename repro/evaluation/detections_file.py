@@ -1,18 +1,18 @@
 """Detections as JSON: a list of rows with image_id, label, bbox [x, y, width, height] in pixels, and score."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from converters.formats.files import replacing
 from repro.data.dataset import Dataset, Detections
 from repro.data.files import read_json
-from repro.data.images import IMAGE_SUFFIXES
+from repro.data.images import without_image_suffix
 from repro.data.readers.classes import ClassMap
 from repro.data.readers.samples import corners
 from repro.data.readers.table import by_frame
@@ -22,18 +22,41 @@ from repro.evaluation.protocols import PROTOCOLS
 FIELDS = ("image_id", "label", "bbox", "score")
 
 
+class RowWriter:
+    """Writes the list to a stream, a row a line."""
+
+    def __init__(self, stream: TextIO, classes: Sequence[str]) -> None:
+        self.stream, self.separator = stream, ""
+        self.names = ["", *map(json.dumps, classes)]
+        stream.write("[")
+
+    def add(self, place: Mapping[str, str | int], labels: np.ndarray, sized: list[Any], scores: list[float]) -> None:
+        """One image's rows. `place` holds its image_id, and any further fields."""
+        start = json.dumps(place)[:-1]
+        # Python prints finite floats, and lists of them, as JSON does, and far faster than a call for each row.
+        for label, bbox, score in zip(labels.tolist(), sized, scores, strict=True):
+            self.stream.write(
+                f'{self.separator}\n{start}, "label": {self.names[label]}, "bbox": {bbox}, "score": {score}}}'
+            )
+            self.separator = ","
+
+    def close(self) -> None:
+        self.stream.write("\n]\n")
+
+
+def sized_boxes(boxes: np.ndarray, decimals: int) -> list[Any]:
+    """Rows of x, y, width and height, from corners."""
+    return list(np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64).round(decimals).tolist())
+
+
 def write_detections(path: Path, ids: Sequence[str], detections: Sequence[Detections], classes: Sequence[str]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
-        separator = ""
-        stream.write("[")
+        writer = RowWriter(stream, classes)
         for image_id, (boxes, labels, scores) in zip(ids, detections, strict=True):
-            sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64).round(4)
-            for bbox, label, score in zip(sized.tolist(), labels.tolist(), scores.tolist(), strict=True):
-                # Nine digits keep a float32, and so the order of the scores.
-                row = dict(zip(FIELDS, (image_id, classes[label - 1], bbox, float(f"{score:.9g}")), strict=True))
-                stream.write(f"{separator}\n{json.dumps(row, ensure_ascii=False)}")
-                separator = ","
-        stream.write("\n]\n")
+            # Nine digits keep a float32, and so the order of the scores.
+            exact = [float(f"{score:.9g}") for score in scores.tolist()]
+            writer.add({"image_id": image_id}, labels, sized_boxes(boxes, 4), exact)
+        writer.close()
 
 
 def read_detections(path: Path, dataset: Dataset) -> list[Detections]:
@@ -67,15 +90,14 @@ def read_detections(path: Path, dataset: Dataset) -> list[Detections]:
 
 
 def _looked_up(find: Callable[[Any], int], values: list[Any]) -> np.ndarray:
-    keys = list(map(repr, values))  # keeps 1 apart from "1" and true
+    keys = [value if type(value) is str else (repr(value),) for value in values]  # 1 stays apart from "1" and true
     found = {key: find(value) for key, value in dict(zip(keys, values, strict=True)).items()}
     return np.array([found[key] for key in keys], np.int64)
 
 
 def _image(images: dict[str, int], value: Any) -> int:
     name = str(value).strip()
-    if name not in images and name.lower().endswith(IMAGE_SUFFIXES):
-        name = name.rpartition(".")[0]
+    name = name if name in images else without_image_suffix(name)
     if name not in images:
         raise ValueError(f"{name!r} is not a test image; their ids are like {next(iter(images))!r}")
     return images[name]

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from repro import machine
-from repro.data.load import verify
+from repro.data.verification import verify
 from repro.errors import ReproError
 from repro.run_folder import RunFolder, read_versioned
 from repro.tables import records

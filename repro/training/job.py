@@ -12,6 +12,7 @@ import numpy as np
 from converters import Net, Solver
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
+from repro.data.verification import missing_boxes, raise_first
 from repro.errors import ReproError
 from repro.nets.catalog import NETS
 from repro.nets.files import net_files
@@ -101,6 +102,7 @@ def fitted_preprocessing(
     dataset: Dataset, mean: tuple[float, ...], scale: float, size: tuple[int, int] | None
 ) -> Preprocessing:
     """With the largest training frame as the tile, so that no frame of a size seen in training is ever tiled."""
+    raise_first(missing_boxes(dataset))
     sides = np.concatenate([(sample.boxes[:, 2:] - sample.boxes[:, :2]).max(1) for sample in dataset.train])
     width, height = (max(sample.size[axis] for sample in dataset.train) for axis in (0, 1))
     return Preprocessing(mean, scale, size, (int(width), int(height)), int(np.quantile(sides, 0.99)))

@@ -1,24 +1,12 @@
 """Memory for kernels."""
 
-import ctypes
-import platform
 import threading
-from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 LINE = 16  # floats in a cache line
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Stop glibc from returning freed blocks to the system: faulting them in again costs a fifth of a step."""
-    if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
-        trim_threshold, most_mappings = -1, -4  # from malloc.h
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(most_mappings, 0)
 
 
 def _aligned(count: int) -> np.ndarray:

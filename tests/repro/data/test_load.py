@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from repro.data import fingerprint
-from repro.data.load import load_dataset, verify
+from repro.data.load import load_dataset
+from repro.data.verification import verify
 from repro.errors import ReproError
 from tests.repro.data.layouts import CONTENT, noticed, write, write_image, write_voc, xml
 

@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 import pytest
 
-from repro.data.load import load_dataset, verify
+from repro.data.load import load_dataset
 from repro.data.readers import stanford
+from repro.data.verification import verify
 from repro.errors import ReproError
 from tests.repro.data.layouts import content_of, noticed, write, write_image, xml
 

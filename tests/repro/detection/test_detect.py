@@ -11,7 +11,7 @@ import pytest
 
 from repro import Detector, ReproError
 from repro.data.load import as_one_class
-from repro.detection.pipeline import read_ahead, side_by_side
+from repro.detection.pipeline import read_ahead
 from repro.evaluation.score import score
 
 
