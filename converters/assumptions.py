@@ -8,11 +8,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from converters.errors import CaffeError, ShapeNeeded
+from converters.errors import CaffeError, ShapeNeeded, TooLarge
 from converters.formats.schema import Message
 from converters.formats.weights import Weights
-from converters.graph import Node
 from converters.layers.registry import Shape
+from converters.node import Node
 from converters.parameters import check_weights
 
 Translate = Callable[[Mapping[str, Sequence[int]]], tuple[list[Node], list[str]]]
@@ -101,7 +101,7 @@ def _large_enough(attempt: Callable[[Shape], Fitted], item: Shape, weights: Weig
     try:
         nodes = attempt(item).nodes
     except CaffeError as error:
-        return "limit" in str(error)
+        return isinstance(error, TooLarge)
     return all(
         math.prod(blob.shape) >= stored.values.size
         for node in nodes

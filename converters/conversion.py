@@ -1,6 +1,7 @@
 """What the prototxt2torch command does, once its arguments are read."""
 
 import importlib.util
+import math
 import re
 import sys
 import traceback
@@ -15,8 +16,8 @@ from converters.errors import CaffeError, first_line
 from converters.export.folder import staged
 from converters.export.source import SOURCE_FILE, WEIGHTS_FILE, export_source
 from converters.formats.prototxt import read_net
-from converters.formats.schema import Message, enum_name, pb
-from converters.graph import is_included
+from converters.formats.schema import Message, enum_name
+from converters.graph import is_included, net_state
 from converters.layers.detection_evaluate import DetectionEvaluate
 from converters.layers.registry import Layer, Shape
 from converters.net import Net
@@ -76,6 +77,8 @@ def convert(request: Request) -> None:
 
 
 def _difference(share: float) -> str:
+    if math.isnan(share):
+        return "not checked: on random inputs, an output of Net has no finite value"
     return f"largest difference from Net: {share:.1e}"
 
 
@@ -100,10 +103,7 @@ def _load(request: Request) -> Net:
     definition = read_net(request.prototxt)
 
     def sources(phase: str) -> list[Message]:
-        declared = definition.state
-        state = pb.NetState(
-            phase=phase, stage=[*declared.stage, *request.stages], level=request.level or declared.level
-        )
+        state = net_state(definition, phase, request.stages, request.level)
         layers = [Layer(proto, [], phase, request.prototxt) for proto in definition.layer if not proto.bottom]
         return [layer.proto for layer in layers if is_included(layer, state)]
 

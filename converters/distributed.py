@@ -9,10 +9,15 @@ import torch
 from torch import Tensor, distributed, nn
 
 from converters.errors import CaffeError
-from converters.formats.schema import Message
+from converters.formats.schema import Message, pb
 from converters.net import Net
 
 _BATCH_HOLDERS = ("data_param", "image_data_param", "hdf5_data_param", "memory_data_param", "window_data_param")
+
+
+def process_rank() -> int:
+    """The number of this process under torchrun, and otherwise 0."""
+    return int(os.environ.get("RANK", 0))
 
 
 class Team(NamedTuple):
@@ -24,7 +29,7 @@ class Team(NamedTuple):
 
     @classmethod
     def from_environment(cls, iter_size: int) -> "Team":
-        return cls(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)), iter_size)
+        return cls(process_rank(), int(os.environ.get("WORLD_SIZE", 1)), iter_size)
 
     @property
     def cuts(self) -> int:
@@ -40,11 +45,12 @@ class Team(NamedTuple):
             iteration * self.passes * self.size + self.rank, (iteration + 1) * self.passes * self.size, self.size
         )
 
-    def cut_batches(self, definition: Message, origin: object) -> None:
-        """Shrink the batch_size of every data layer that training uses."""
+    def cut_batches(self, definition: Message, origin: object, phase: str) -> None:
+        """Shrink the batch_size of every data layer that training uses, at any stage."""
         for layer in definition.layer:
-            only_tests = layer.include and all(rule.HasField("phase") and rule.phase for rule in layer.include)
-            for param in (getattr(layer, name) for name in _BATCH_HOLDERS if layer.HasField(name) and not only_tests):
+            if _only_in_other_phase(layer, pb.NetState(phase=phase).phase):
+                continue
+            for param in (getattr(layer, name) for name in _BATCH_HOLDERS if layer.HasField(name)):
                 if param.batch_size % self.cuts:
                     raise CaffeError(
                         f"{origin}: layer {layer.name!r}: {self.size} processes cannot share "
@@ -67,6 +73,12 @@ class Team(NamedTuple):
         if self.size > 1:
             distributed.all_reduce(value)
         return value / self.size
+
+
+def _only_in_other_phase(layer: Message, phase: int) -> bool:
+    if layer.include:
+        return all(rule.HasField("phase") and rule.phase != phase for rule in layer.include)
+    return any(rule == pb.NetStateRule(phase=phase) for rule in layer.exclude)
 
 
 def _leave() -> None:

@@ -11,6 +11,10 @@ class CaffeError(Exception):
         super().__init__(" ".join(message.splitlines()))
 
 
+class TooLarge(CaffeError):
+    """A net passes one of the limits on its size."""
+
+
 class ShapeNeeded(CaffeError):
     """An input blob needs this shape, in which 0 is a size that only the data knows."""
 

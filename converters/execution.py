@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from torch import Tensor
 
 from converters.errors import first_line
-from converters.graph import Node, as_tuple, last_uses
+from converters.liveness import last_uses
+from converters.node import RUN_ERRORS, Node, as_tuple
 
 
 def needed_for(nodes: Sequence[Node], wanted: Collection[str]) -> tuple[list[Node], set[str]]:
@@ -31,7 +32,7 @@ def run_nodes(nodes: Sequence[Node], inputs: Mapping[str, Tensor], wanted: Seque
             bottoms[index] = bottoms[index] if propagates else bottoms[index].detach()
         try:
             blobs.update(zip(node.tops, as_tuple(node.module(*bottoms)), strict=True))
-        except (ValueError, RuntimeError, IndexError, ArithmeticError) as error:
+        except RUN_ERRORS as error:
             raise node.layer.error(first_line(error)) from error
         for name in node.bottoms:
             if last_use.get(name) is node:

@@ -20,6 +20,10 @@ def filler_or(message: Message, field: str, value: float) -> Message:
     return getattr(message, field) if message.HasField(field) else pb.FillerParameter(value=value)
 
 
+def unknown_filler(filler: Message) -> str:
+    return f"unknown filler type {filler.type!r}; known: {', '.join(FILLER_TYPES)}"
+
+
 def fill_for(layer: "Layer", blob: Tensor, filler: Message) -> None:
     try:
         fill(blob, filler)
@@ -28,28 +32,28 @@ def fill_for(layer: "Layer", blob: Tensor, filler: Message) -> None:
 
 
 @torch.no_grad()
-def fill(blob: Tensor, filler: Message, generator: torch.Generator | None = None) -> None:
+def fill(blob: Tensor, filler: Message) -> None:
     match filler.type:
         case "constant":
             blob.fill_(filler.value)
         case "uniform":
-            blob.uniform_(filler.min, filler.max, generator=generator)
+            blob.uniform_(filler.min, filler.max)
         case "gaussian":
-            blob.normal_(filler.mean, filler.std, generator=generator)
+            blob.normal_(filler.mean, filler.std)
             if filler.sparse >= 0:
-                blob.mul_(torch.empty_like(blob).bernoulli_(filler.sparse / len(blob), generator=generator))
+                blob.mul_(torch.empty_like(blob).bernoulli_(filler.sparse / len(blob)))
         case "positive_unitball":
-            rows = blob.uniform_(generator=generator).view(len(blob), -1)
+            rows = blob.uniform_().view(len(blob), -1)
             rows.div_(rows.sum(1, keepdim=True))
         case "xavier":
             bound = math.sqrt(3 / _fan(blob, filler))
-            blob.uniform_(-bound, bound, generator=generator)
+            blob.uniform_(-bound, bound)
         case "msra":
-            blob.normal_(0, math.sqrt(2 / _fan(blob, filler)), generator=generator)
+            blob.normal_(0, math.sqrt(2 / _fan(blob, filler)))
         case "bilinear":
             blob.copy_(_bilinear_kernel(blob))
         case _:
-            raise ValueError(f"unknown filler type {filler.type!r}; known: {', '.join(FILLER_TYPES)}")
+            raise ValueError(unknown_filler(filler))
 
 
 def _fan(blob: Tensor, filler: Message) -> float:

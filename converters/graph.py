@@ -1,58 +1,26 @@
 """From a NetParameter to the list of translated layers: rules, wiring, shapes and limits."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from converters.aliasing import Version, connect, require_intact
 from converters.errors import CaffeError, ShapeNeeded, first_line, nearest
 from converters.formats.schema import Message, enum_name, pb
 from converters.layers.registry import Layer, Shape, Translation, find_type
-from converters.limits import MAX_BLOB_VALUES, MAX_LIVE_VALUES, MAX_WEIGHT_VALUES
+from converters.limits import MAX_BLOB_VALUES, MAX_WEIGHT_VALUES
+from converters.liveness import require_room
+from converters.node import Node, as_tuple
 
 
-@dataclass(eq=False)
-class Node:
-    """A translated layer. Its module is None where its tops are inputs of the net."""
-
-    layer: Layer
-    translation: Translation
-    module: nn.Module | None
-    bottoms: list[str]
-    tops: list[str]
-    shapes: list[Shape]  # of the tops
-    loss_weights: list[float]
-
-    @property
-    def name(self) -> str:
-        return self.layer.proto.name
-
-    @property
-    def type(self) -> str:
-        return self.layer.proto.type
-
-    @property
-    def blobs(self) -> list[Tensor]:
-        return [] if self.module is None else list(self.module.state_dict(keep_vars=True).values())
-
-    def param_spec(self, index: int) -> Message:
-        specs = self.layer.proto.param
-        return specs[index] if index < len(specs) else pb.ParamSpec()
-
-
-@dataclass
-class _Version:
-    """One value of a blob: an in-place layer ends it and begins the next."""
-
-    shape: Shape
-    producer: Node
-    aliases: list["_Version"] = field(default_factory=list)  # shared by all that are one memory in Caffe
-    read: bool = False
-    overwritten_by: str | None = None
+def net_state(net: Message, phase: str, stages: Iterable[str], level: int) -> Message:
+    """The state for a net's rules: the net's own stages and level, with those given."""
+    stages = [stages] if isinstance(stages, str) else stages
+    return pb.NetState(phase=phase, stage=[*net.state.stage, *stages], level=level or net.state.level)
 
 
 def is_included(layer: Layer, state: Message) -> bool:
@@ -76,7 +44,7 @@ def translate_net(
     """The nodes in file order, with their blobs not yet allocated, and the names of the output blobs."""
     phase = enum_name(state, "phase")
     nodes: list[Node] = []
-    versions: dict[str, _Version] = {}
+    versions: dict[str, Version] = {}
     weights, weighted_names = 0, set[str]()
     for proto in net.layer:
         layer = Layer(proto, [], phase, path)
@@ -85,7 +53,7 @@ def translate_net(
         for name in proto.bottom:
             if name not in versions:
                 raise layer.error(_missing_bottom(name, net, state, path, versions))
-            _require_intact(layer, name, versions[name])
+            require_intact(layer, name, versions[name])
         shapes = [versions[name].shape for name in proto.bottom]
         own_phase = enum_name(proto, "phase") if proto.HasField("phase") else phase
         node = _translate(Layer(proto, shapes, own_phase, path), input_shapes)
@@ -93,10 +61,8 @@ def translate_net(
             layer.require(node.name not in weighted_names, "another layer with weights has this name; rename one")
             weighted_names.add(node.name)
             weights += sum(blob.numel() for blob in blobs)
-        layer.require(
-            weights <= MAX_WEIGHT_VALUES, f"the net's weights exceed the limit of {MAX_WEIGHT_VALUES:,} values"
-        )
-        _connect(node, versions, differentiated=phase == "TRAIN" or net.force_backward)
+        layer.require_within(weights, MAX_WEIGHT_VALUES, "the net's weights")
+        connect(node, versions, differentiated=phase == "TRAIN" or net.force_backward)
         nodes.append(node)
     if not nodes:
         raise CaffeError(f"{path}: holds no layer for phase {phase}")
@@ -105,7 +71,7 @@ def translate_net(
     weighted = {top for node in nodes for top, weight in zip(node.tops, node.loss_weights, strict=True) if weight}
     outputs = [name for name, version in versions.items() if not version.read or name in weighted]
     for name in outputs:
-        _require_intact(versions[name].producer.layer, name, versions[name])
+        require_intact(versions[name].producer.layer, name, versions[name])
     require_room(nodes, outputs, items=next((shape[0] for node in nodes for shape in node.shapes if shape), 1))
     return nodes, outputs
 
@@ -147,7 +113,7 @@ def _translate(layer: Layer, input_shapes: Mapping[str, Sequence[int]]) -> Node:
     layer.require(len(shapes) == len(tops), f"gives {len(shapes)} top(s), but names {len(tops)}")
     for shape in shapes:
         layer.require(min(shape, default=1) > 0 and len(shape) <= 32, f"a top would have the shape {shape}")
-        layer.require(math.prod(shape) <= MAX_BLOB_VALUES, f"{shape} exceeds the limit of {MAX_BLOB_VALUES:,} values")
+        layer.require_within(math.prod(shape), MAX_BLOB_VALUES, f"a top of {shape}")
     loss_weights = list(proto.loss_weight) or [float(kind.loss and index == 0) for index in range(len(tops))]
     node = Node(layer, translation, module, list(proto.bottom), tops, shapes, loss_weights)
     layer.require(len(proto.param) <= len(node.blobs) or not node.blobs, "has more param blocks than blobs")
@@ -161,60 +127,3 @@ def _input_shapes(layer: Layer, translation: Translation, given: Mapping[str, Se
             cause = f"the shape of {top!r} is not declared; give it as in --input-shape {top}=1,3,224,224"
             raise ShapeNeeded(str(layer.error(cause)), top, declared[top]) if top in declared else layer.error(cause)
     return [tuple(given[top]) if top in given else declared[top] for top in layer.proto.top]
-
-
-def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return (tops,) if isinstance(tops, Tensor) else tuple(tops)
-
-
-def last_uses(nodes: Sequence[Node], kept: Collection[str]) -> dict[str, Node]:
-    kept = set(kept)
-    return {name: node for node in nodes for name in (*node.tops, *node.bottoms) if name not in kept}
-
-
-def require_room(nodes: Sequence[Node], outputs: Collection[str], items: int) -> None:
-    """Refuse a net whose activations, shared out among so many items of a batch, pass the limit at any one time."""
-    last_use, sizes, live = last_uses(nodes, outputs), dict[str, int](), 0
-    for node in nodes:
-        for name, shape in zip(node.tops, node.shapes, strict=True):
-            live += math.prod(shape) - sizes.get(name, 0)
-            sizes[name] = math.prod(shape)
-        cause = f"the activations reach {live // items:,} values; the limit is {MAX_LIVE_VALUES:,}"
-        node.layer.require(live // items <= MAX_LIVE_VALUES, cause)
-        live -= sum(sizes.pop(name, 0) for name in node.bottoms if last_use.get(name) is node)
-
-
-def _require_intact(layer: Layer, name: str, version: _Version) -> None:
-    layer.require(
-        version.overwritten_by is None,
-        f"in Caffe, {name!r} shares its memory with a blob that layer {version.overwritten_by!r} changes in place; "
-        "give that layer a top of its own",
-    )
-
-
-def _connect(node: Node, versions: dict[str, _Version], differentiated: bool) -> None:
-    """Record the node's reads and writes, and refuse those whose result in Caffe is an accident of shared memory."""
-    layer = node.layer
-    old = [versions[name] for name in node.bottoms]
-    idle = node.translation.shares_memory or (node.type == "Dropout" and layer.phase == "TEST")
-    for index, (name, shape) in enumerate(zip(node.tops, node.shapes, strict=True)):
-        in_place = node.bottoms[index : index + 1] == [name]
-        fresh = name not in versions or (in_place and not old[index].read)
-        layer.require(fresh, f"top {name!r} is produced by multiple sources")
-        version = versions[name] = _Version(shape, node)
-        if in_place or node.translation.shares_memory:
-            version.aliases = old[index if in_place else 0].aliases
-        if in_place and not idle:
-            for alias in version.aliases:
-                alias.overwritten_by = node.name
-                source = alias.producer
-                # Dropout and ReLU leave a ReLU's gate as it was wherever a gradient still arrives.
-                harmless = source.type == "ReLU" and node.type in ("Dropout", "ReLU")
-                layer.require(
-                    not (differentiated and source.translation.backward_reads_top) or harmless,
-                    f"runs in place on the values that Caffe's gradient of layer {source.name!r} reads; "
-                    "give it a top of its own",
-                )
-        version.aliases.append(version)
-    for version in old:
-        version.read = True

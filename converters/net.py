@@ -1,10 +1,10 @@
 """`Net`: a prototxt as a torch module."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import torch
@@ -16,15 +16,19 @@ from converters.errors import CaffeError, nearest
 from converters.execution import needed_for, run_nodes
 from converters.formats.files import PathLike
 from converters.formats.prototxt import read_net
-from converters.formats.schema import Message, pb
+from converters.formats.schema import Message
 from converters.formats.upgrade import upgrade_net
 from converters.formats.weights import SavedLayer, Weights, read_weights, write_weights
-from converters.graph import Node, require_room, translate_net
+from converters.graph import net_state, translate_net
 from converters.layers.registry import Shape
-from converters.parameters import WeightReport, adopt, allocate, check_weights, fill_blob, load_weights
+from converters.liveness import require_room
+from converters.node import Node
+from converters.parameters import WeightReport, adopt, allocate, check_weights, fill_blob, load_weights, share_by_name
 
 if TYPE_CHECKING:
     from converters.data.feeds import Feed
+
+Inputs: TypeAlias = Mapping[str, Tensor | np.ndarray]
 
 
 class Net(nn.Module):
@@ -51,8 +55,7 @@ class Net(nn.Module):
             raise CaffeError(f"{path}: phase must be 'TRAIN' or 'TEST', not {phase!r}")
         self.path, self.phase = Path(path), phase
         self.definition = read_net(path) if definition is None else upgrade_net(definition, str(path))
-        declared = self.definition.state
-        state = pb.NetState(phase=phase, stage=[*declared.stage, *stages], level=level or declared.level)
+        state = net_state(self.definition, phase, stages, level)
         self._translate = partial(translate_net, self.definition, self.path, state)
         self._given_shapes = dict(input_shapes or {})
         stored = {} if weights is None else read_weights(weights)
@@ -61,9 +64,10 @@ class Net(nn.Module):
         for node, index in allocate(self.nodes, self.definition.force_backward):
             if node.name not in stored or node.param_spec(index).name:
                 fill_blob(node, index)
-        self.report = WeightReport(left_at_filler=list(self.params))
+        self.report = WeightReport(left_at_filler=list(self.params))  # of the latest file
+        self._loaded: set[str] = set()  # the layers that any file gave
         if weights is not None:
-            self.report = load_weights(self.nodes, stored, str(weights))
+            self._load(stored, str(weights))
             if phase == "TEST" and (missing := self.report.left_at_filler):
                 warnings.warn(f"{weights} has no weights for {missing}; they keep their fillers' values", stacklevel=2)
         for node in self.nodes:
@@ -92,16 +96,16 @@ class Net(nn.Module):
 
     def _refit(self, fitted: Fitted) -> None:
         """Go over to other input shapes. Blobs whose shape follows them are filled anew, unless a file gave them."""
-        pairs, loaded = list(zip(fitted.nodes, self.nodes, strict=True)), set(self.report.loaded)
+        pairs = list(zip(fitted.nodes, self.nodes, strict=True))
         for node, earlier in pairs:
             old, new = ([tuple(blob.shape) for blob in each.blobs] for each in (earlier, node))
             cause = f"its loaded weights are {old}, and inputs of this size need {new}"
-            node.layer.require(old == new or node.name not in loaded, cause)
+            node.layer.require(old == new or node.name not in self._loaded, cause)
         for node, earlier in pairs:
             adopt(node, earlier)
         self._install(fitted)
 
-    def settle(self, inputs: Mapping[str, Tensor | np.ndarray]) -> bool:
+    def settle(self, inputs: Inputs) -> bool:
         """Replace assumed input shapes by those of real inputs, as the first call does. Tells whether it did."""
         if not self.assumed or set(inputs) != set(self.inputs):
             return False
@@ -126,14 +130,23 @@ class Net(nn.Module):
         """Copy blobs from a caffemodel or HDF5 file by layer name; other layers keep their values."""
         if not isinstance(weights, dict):
             weights, origin = read_weights(weights), str(weights)
-        try:
-            check_weights(self.nodes, weights, origin)
-        except CaffeError:
-            if not self.assumed:
-                raise
-            self._refit(self._fit(weights, origin))
+        if self.assumed:  # then another input size may suit these weights
+            try:
+                check_weights(self.nodes, weights, origin)
+            except CaffeError:
+                self._refit(self._fit(weights, origin))
+        return self._load(weights, origin)
+
+    def _load(self, weights: Weights, origin: str) -> WeightReport:
         self.report = load_weights(self.nodes, weights, origin)
+        self._loaded.update(self.report.loaded)
         return self.report
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Net":
+        """On the way to another device or type, torch gives each module its own copy of a shared statistic."""
+        super()._apply(fn, recurse)
+        share_by_name(self.nodes)
+        return self
 
     def save(self, path: PathLike) -> None:
         """Write a caffemodel, or HDF5 where the name ends in .h5."""
@@ -148,17 +161,25 @@ class Net(nn.Module):
         write_weights(path, self.definition.name, layers)
 
     def forward(self, /, *ordered: Tensor | np.ndarray, **inputs: Tensor | np.ndarray) -> dict[str, Tensor]:
-        by_position = dict(zip(self.inputs, ordered, strict=False))
-        if len(by_position) < len(ordered) or by_position.keys() & inputs.keys():
-            raise CaffeError(f"{self.path}: give each of the inputs {list(self.inputs)} once")
-        return self.run(by_position | inputs, self.outputs)
+        return self._run(self.gather_inputs(ordered, inputs), self.outputs)
 
-    def run(self, inputs: Mapping[str, Tensor | np.ndarray], wanted: Sequence[str]) -> dict[str, Tensor]:
-        """Any blobs by name, each as its last layer leaves it. Without inputs, the data layers read a batch."""
+    def gather_inputs(self, ordered: Sequence[Tensor | np.ndarray], named: Inputs) -> Inputs:
+        """A call's inputs by name, or for want of any the data layers' next batch. They settle assumed shapes."""
+        by_position = dict(zip(self.inputs, ordered, strict=False))
+        if len(by_position) < len(ordered) or by_position.keys() & named.keys():
+            raise CaffeError(f"{self.path}: give each of the inputs {list(self.inputs)} once")
+        inputs: Inputs = {**by_position, **named}
         if not inputs:
             inputs = self.read_batch(self.batches_read)
             self.batches_read += 1
         self.settle(inputs)
+        return inputs
+
+    def run(self, inputs: Inputs, wanted: Sequence[str]) -> dict[str, Tensor]:
+        """Any blobs by name, each as its last layer leaves it. Without inputs, the data layers read a batch."""
+        return self._run(self.gather_inputs((), inputs), wanted)
+
+    def _run(self, inputs: Inputs, wanted: Sequence[str]) -> dict[str, Tensor]:
         nodes, needed = self.part(wanted)
         return run_nodes(nodes, self.checked_inputs(inputs, needed), wanted)
 
@@ -174,9 +195,7 @@ class Net(nn.Module):
         nodes, inputs = needed_for(self.nodes, wanted)
         return nodes, {name: shape for name, shape in self.inputs.items() if name in inputs}
 
-    def checked_inputs(
-        self, inputs: Mapping[str, Tensor | np.ndarray], needed: Iterable[str] | None = None
-    ) -> dict[str, Tensor]:
+    def checked_inputs(self, inputs: Inputs, needed: Iterable[str] | None = None) -> dict[str, Tensor]:
         """The inputs as tensors of the net's type, on its device. All must be there, or else those `needed`."""
         inputs = {**dummy_tops(self._input_nodes, inputs), **inputs}
         if not set(self.inputs if needed is None else needed) <= set(inputs) <= set(self.inputs):

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from converters.errors import CaffeError
-from converters.fillers import FILLER_TYPES, fill_for
+from converters.fillers import FILLER_TYPES, fill_for, unknown_filler
 from converters.formats.blobs import Blob
 from converters.formats.schema import pb
 from converters.formats.weights import Weights
-from converters.graph import Node
+from converters.node import Node
 from converters.vgg import REDUCED_FC6, subsample_fc
 
 
@@ -36,8 +36,7 @@ def allocate(nodes: Sequence[Node], force_backward: bool) -> list[tuple[Node, in
         if node.module is None:
             continue
         for filler in node.translation.fillers:
-            known = ", ".join(FILLER_TYPES)
-            node.layer.require(filler.type in FILLER_TYPES, f"unknown filler type {filler.type!r}; known: {known}")
+            node.layer.require(filler.type in FILLER_TYPES, unknown_filler(filler))
         for index, (key, blob) in enumerate(node.module.state_dict(keep_vars=True).items()):
             spec = node.param_spec(index)
             if spec.name in named:
@@ -53,6 +52,18 @@ def allocate(nodes: Sequence[Node], force_backward: bool) -> list[tuple[Node, in
                 blob.requires_grad_(False)
             _set_blob(node.module, key, blob)
     return empty
+
+
+def share_by_name(nodes: Sequence[Node]) -> None:
+    """Make the blobs of each param name one tensor again."""
+    named: dict[str, Tensor] = {}
+    for node in nodes:
+        if node.module is not None:
+            for spec, (key, blob) in zip(
+                node.layer.proto.param, node.module.state_dict(keep_vars=True).items(), strict=False
+            ):
+                if spec.name:
+                    _set_blob(node.module, key, named.setdefault(spec.name, blob))
 
 
 def _require_shareable(node: Node, index: int, shared: Tensor) -> None:

@@ -15,14 +15,14 @@ from torch.nn.parallel import DistributedDataParallel
 from converters.distributed import Objective, Team
 from converters.errors import CaffeError
 from converters.formats.blobs import Blob
-from converters.formats.files import PathLike, locate
-from converters.formats.prototxt import read_net, read_prototxt
+from converters.formats.files import PathLike
+from converters.formats.prototxt import read_prototxt
 from converters.formats.schema import Message, enum_name, optional, pb
-from converters.formats.solverstate import SolverState, read_solverstate, write_solverstate
-from converters.formats.upgrade import upgrade_net
-from converters.learning_rate import POLICIES, learning_rate
+from converters.formats.solverstate import SolverState, find_weights, read_solverstate, write_solverstate
+from converters.learning_rate import learning_rate
 from converters.net import Net
-from converters.update_rules import RULES, Group, Rule
+from converters.solver_file import checked_rule, named_net, starting_weights, train_net_source
+from converters.update_rules import Group
 
 
 class Solver:
@@ -46,7 +46,7 @@ class Solver:
     ) -> None:
         self.path = Path(path)
         self.param = read_prototxt(path, pb.SolverParameter())
-        self.rule = self._checked_rule()
+        self.rule = checked_rule(self.param, self.path)
         self.team, device = Team.from_environment(self.param.iter_size), torch.device(device)
         if self.team.size > 1:
             device = self.team.join(device)
@@ -54,10 +54,15 @@ class Solver:
             torch.manual_seed(self.param.random_seed + self.rank)
         self.net = self._train_net(weights, input_shapes).to(device)
         if weights is None:
-            for name in ",".join(self.param.weights).split(",") if self.param.weights else ():
-                self.net.load(self.find(name.strip()))
-        self.tuned = tuned
-        self.precision = self._checked_precision(precision)
+            for start in starting_weights(self.param, self.path):
+                self.net.load(start)
+        self.tuned, self.precision = tuned, "float32"
+        if tuned:
+            from converters.fast.precision import choose_precision
+
+            self.precision = choose_precision(device, precision, self.path)
+        elif precision not in (None, "float32"):
+            raise CaffeError(f"{path}: precision must be float32, not {precision!r}, unless the solver is tuned")
         self.feed: Callable[[int], Mapping[str, Tensor]] = lambda index: self.net.read_batch(
             index, max(self.param.random_seed, 0)
         )
@@ -185,11 +190,7 @@ class Solver:
         """Resume from a solverstate, with the weights that it names unless others are given."""
         state = read_solverstate(path)
         if weights is None and state.learned_net:
-            # A snapshot that was copied or moved belongs with the weights beside it.
-            beside = Path(path).with_name(Path(state.learned_net).name)
-            weights = beside if beside.exists() else locate(state.learned_net, Path(path).parent)
-            if weights is None:
-                raise CaffeError(f"{path}: its weights {state.learned_net!r} were not found")
+            weights = find_weights(Path(path), state.learned_net)
         if weights is not None and self.net.assumed:  # then the weights decide the blobs' shapes
             self.net.load(weights)
             self._bind()
@@ -205,50 +206,12 @@ class Solver:
         self.state = replace(state, history=[])
         self.recent_losses.clear()
 
-    def find(self, named: str) -> Path:
-        """The file at a path that the solver's prototxt names."""
-        if (path := locate(named, self.path.parent)) is None:
-            raise CaffeError(f"{self.path}: {named!r} was not found")
-        return path
-
-    def _require(self, condition: object, cause: str) -> None:
-        if not condition:
-            raise CaffeError(f"{self.path}: {cause}")
-
-    def _checked_rule(self) -> Rule:
-        param = self.param
-        self._require(not (param.HasField("type") and param.HasField("solver_type")), "has both type and solver_type")
-        old_names = {name.upper(): name for name in RULES}
-        name = old_names[enum_name(param, "solver_type")] if param.HasField("solver_type") else param.type
-        self._require(name in RULES, f"unknown solver type {name!r}; known: {', '.join(RULES)}")
-        self._require(name not in ("AdaGrad", "RMSProp") or not param.momentum, f"{name} takes no momentum")
-        self._require(name != "Adam" or max(param.momentum, param.momentum2) < 1, "Adam needs momenta below 1")
-        self._require(param.lr_policy in POLICIES, f"lr_policy is {param.lr_policy!r}; known: {', '.join(POLICIES)}")
-        self._require(param.lr_policy != "step" or param.stepsize > 0, "the step policy needs a stepsize")
-        self._require(param.lr_policy != "poly" or param.max_iter > 0, "the poly policy needs a max_iter")
-        self._require(param.regularization_type in ("L1", "L2"), "regularization_type must be L1 or L2")
-        self._require(min(param.iter_size, param.average_loss) >= 1, "iter_size and average_loss must be positive")
-        return RULES[name]
-
-    def _checked_precision(self, precision: str | None) -> str:
-        allowed = ("float32", "bfloat16") if self.tuned else ("float32",)
-        self._require(precision in (None, *allowed), f"precision must be {' or '.join(allowed)}, not {precision!r}")
-        if precision or not self.tuned:
-            return precision or "float32"
-        from converters.fast.precision import fastest_precision
-
-        return fastest_precision(self.net.device)
-
     def _train_net(self, weights: PathLike | None, input_shapes: Mapping[str, Sequence[int]] | None) -> Net:
-        param, state = self.param, self.param.train_state
-        given = [name for name in ("net", "train_net", "net_param", "train_net_param") if param.HasField(name)]
-        self._require(len(given) == 1, "needs exactly one of net, train_net, net_param and train_net_param")
-        source = getattr(param, given[0])
-        path, definition = (self.find(source), None) if isinstance(source, str) else (self.path, source)
-        if self.team.cuts > 1:
-            definition = read_net(path) if definition is None else upgrade_net(definition, str(path))
-            self.team.cut_batches(definition, path)
+        state = self.param.train_state
+        path, definition = named_net(train_net_source(self.param, self.path), self.path)
         phase = enum_name(state, "phase") if state.HasField("phase") else "TRAIN"
+        if self.team.cuts > 1:
+            self.team.cut_batches(definition, path, phase)
         return Net(path, weights, phase, state.stage, state.level, input_shapes=input_shapes, definition=definition)
 
     def _multipliers(self) -> dict[Tensor, tuple[float, float]]:

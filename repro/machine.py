@@ -1,6 +1,5 @@
 """Where a figure was measured: the device, the hardware and the commit."""
 
-import os
 import platform
 import re
 import shutil
@@ -10,8 +9,10 @@ from pathlib import Path
 
 import torch
 
+from converters.distributed import process_rank
+
 ROOT = Path(__file__).resolve().parents[1]
-RANK = int(os.environ.get("RANK", 0))  # under torchrun; only the first process writes results
+RANK = process_rank()  # under torchrun; only the first process writes results
 
 
 def default_device() -> torch.device:

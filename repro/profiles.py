@@ -8,6 +8,7 @@ MEAN = (104, 117, 123)  # BGR
 # In a small crop the deep layers see mostly padding, and a global mean sees one object. So training ends on large ones.
 FINISH_SHARE = 0.15
 FINISH_STAGE = "finish"
+SNAPSHOT_SECONDS = 30.0
 
 
 @dataclass(frozen=True)

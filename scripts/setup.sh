@@ -14,11 +14,16 @@ install_project() {
     python3 -c "import sys; sys.exit('error: python3 must be 3.11 or newer' if sys.version_info < (3, 11) else 0)"
     echo "Installing into $ROOT/.venv" >&2
     # A first install that was cut short may hold half a package, so it starts again from nothing.
-    if [[ -e "$ROOT/.venv/unfinished" ]] || ! "$PYTHON" -m pip --version >/dev/null 2>&1; then
+    if [[ -e "$ROOT/.venv/unfinished" || -z "$(ls -A "$ROOT/.venv" 2>/dev/null)" ]]; then
         rm -rf "$ROOT/.venv"
         mkdir "$ROOT/.venv"
         touch "$ROOT/.venv/unfinished"
         python3 -m venv "$ROOT/.venv"
+    fi
+    # An environment of the user's own, such as uv's, may come without pip.
+    if ! "$PYTHON" -m pip --version >/dev/null 2>&1 && ! "$PYTHON" -m ensurepip >/dev/null 2>&1; then
+        echo "error: $ROOT/.venv has no working Python with pip; delete it, or move it away" >&2
+        exit 1
     fi
     # The tested torch where this platform has it. Any release that pyproject.toml allows also works.
     if [[ -n "${TORCH:-}" ]]; then

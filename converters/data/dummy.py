@@ -7,7 +7,7 @@ from torch import Tensor
 
 from converters.fillers import fill_for
 from converters.formats.schema import pb
-from converters.graph import Node
+from converters.node import Node
 
 
 def dummy_tops(nodes: Sequence[Node], given: Collection[str]) -> dict[str, Tensor]:

@@ -46,6 +46,7 @@ class Transform:
         self.emit = optional(param, "emit_constraint")
         self.mean = np.array(param.mean_value or [0], np.float32)
         if param.mean_file:
+            layer.require(not param.mean_value, "give mean_file or mean_value, not both")
             path = locate(param.mean_file, layer.path.parent)
             if path is None:
                 raise layer.error(f"mean_file {param.mean_file!r} was not found")

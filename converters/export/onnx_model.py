@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,9 +15,10 @@ from converters.errors import CaffeError, first_line
 from converters.export.onnx_layers import stand_in
 from converters.export.subnet import Subnet, largest_difference, run_sample, sample_inputs, with_batch
 from converters.formats.files import PathLike, write_atomically
-from converters.graph import Node, require_room
 from converters.layers.registry import Shape
+from converters.liveness import require_room
 from converters.net import Net
+from converters.node import Node
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -149,7 +151,7 @@ def _check(model: "ModelProto", net: Net, outputs: Sequence[str], trials: Sequen
         given = {f"input:{index}": x.numpy() for index, x in enumerate(sample_inputs(shapes))}
         results = session.run(None, {entry.name: given[entry.name] for entry in session.get_inputs()})
         differences += _differences(Subnet(net, outputs), shapes, [torch.tensor(result) for result in results])
-    return max(differences)
+    return float(np.max(differences))
 
 
 def _differences(subnet: Subnet, shapes: Shapes, results: Sequence[Tensor]) -> list[float]:

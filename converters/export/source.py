@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import torch
 from google.protobuf.json_format import MessageToDict
 from safetensors.torch import save_file
@@ -14,9 +15,9 @@ from converters.errors import CaffeError, first_line
 from converters.export.definitions import Definitions
 from converters.export.literals import Identifiers, call, literal
 from converters.export.subnet import Subnet, largest_difference, run_sample, sample_inputs, with_batch
-from converters.graph import Node
-from converters.layers.convolution import InnerProduct
+from converters.layers.linear import InnerProduct
 from converters.net import Net
+from converters.node import Node
 
 SOURCE_FILE, WEIGHTS_FILE = "model.py", "model.safetensors"
 _MODES = {"TRAIN": "train", "TEST": "eval"}
@@ -77,7 +78,7 @@ def export_source(net: Net, folder: Path, outputs: Sequence[str] | None = None) 
         with torch.no_grad(), torch.random.fork_rng([]):
             actual = import_model(folder).load().eval()(*sample_inputs(shapes))
         pairs = zip(subnet.outputs, expected, strict=True)
-        return max(largest_difference(name, blob, actual[name]) for name, blob in pairs)
+        return float(np.max([largest_difference(name, blob, actual[name]) for name, blob in pairs]))
     except Exception as error:  # it runs a user's classes
         raise CaffeError(f"{net.path}: the written source fails its check: {first_line(error)}") from error
 

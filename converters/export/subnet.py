@@ -1,6 +1,7 @@
 """The part of a net that an export holds, and made-up inputs to check the export with."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,10 +10,11 @@ from torch import Tensor, nn
 
 from converters.errors import CaffeError
 from converters.execution import run_nodes
-from converters.graph import Node, require_room
 from converters.layers.recurrent import Recurrent
 from converters.layers.registry import Shape
+from converters.liveness import require_room
 from converters.net import Net
+from converters.node import Node
 
 TOLERANCE = 1e-3  # of a blob's largest magnitude; runtimes add in different orders
 
@@ -67,12 +69,15 @@ def run_sample(subnet: Subnet, shapes: Mapping[str, Shape]) -> tuple[Tensor, ...
 
 
 def largest_difference(name: str, expected: Tensor, actual: Tensor) -> float:
-    """The difference as a share of the blob's largest magnitude. Beyond the tolerance it is a ValueError."""
+    """The difference as a share of the blob's largest magnitude. Beyond the tolerance it is a ValueError.
+
+    It is NaN where there is no finite value to compare.
+    """
     if expected.shape != actual.shape:
         raise ValueError(f"{name!r} has shape {tuple(actual.shape)} in place of {tuple(expected.shape)}")
     finite = expected.isfinite()
     if not finite.any():
-        return 0.0
+        return math.nan if finite.numel() else 0.0
     expected, actual = expected[finite].double(), actual[finite].double()
     difference = float((expected - actual).abs().max() / expected.abs().max().clamp(min=1e-6))
     if not difference <= TOLERANCE:

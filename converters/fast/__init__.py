@@ -3,10 +3,9 @@
 import torch
 from torch import nn
 
-from converters.errors import CaffeError
 from converters.fast.inference import TunedNet
 from converters.fast.native.boxes import nms
-from converters.fast.precision import fastest_precision
+from converters.fast.precision import choose_precision
 from converters.net import Net
 
 __all__ = ["nms", "optimize"]
@@ -17,8 +16,7 @@ def optimize(net: Net, precision: str | None = None) -> nn.Module:
 
     `precision`, that of the activations, is "float32" or "bfloat16"; the default is the faster one on the device.
     """
-    if precision not in (None, "float32", "bfloat16"):
-        raise CaffeError(f"{net.path}: precision must be float32 or bfloat16, not {precision!r}")
+    dtype = getattr(torch, choose_precision(net.device, precision, net.path))
     if any(weight.dtype != torch.float32 for weight in net.parameters()):
         return net  # its owner chose another type, and the kernels know only this one
-    return TunedNet(net, getattr(torch, precision or fastest_precision(net.device)), graphs=net.device.type == "cuda")
+    return TunedNet(net, dtype, graphs=net.device.type == "cuda")

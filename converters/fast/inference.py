@@ -1,18 +1,22 @@
 """The tuned inference path."""
 
+import threading
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from converters.fast.accelerator import Replayed, is_static
 from converters.fast.detection import SparseDetectionOutput
 from converters.fast.folding import copy_weights, fold_affine_layers
 from converters.fast.fusion import Convolution, fuse_convolutions, fuse_norms, fuse_sums
 from converters.fast.native_inference import use_native_kernels
-from converters.fast.plan import Plan, Schedule
+from converters.fast.plan import Plan, Schedule, is_static
 from converters.fast.precision import mix_precisions
+from converters.fast.replay import Replayed
 from converters.layers.detection_output import DetectionOutput
 from converters.net import Net
+
+_SETTLING = threading.Lock()  # reading a batch and settling shapes are the only changes that a call makes to a net
 
 
 def inference_schedule(net: Net, dtype: torch.dtype, graphs: bool) -> Schedule:
@@ -38,7 +42,7 @@ def inference_schedule(net: Net, dtype: torch.dtype, graphs: bool) -> Schedule:
 
 
 class TunedNet(nn.Module):
-    """Called like the net. It holds a copy of the weights, and computes no gradients."""
+    """Called like the net. It holds a copy of the weights, and computes no gradients. Threads may share it."""
 
     def __init__(self, net: Net, dtype: torch.dtype, graphs: bool) -> None:
         super().__init__()
@@ -49,13 +53,8 @@ class TunedNet(nn.Module):
     @torch.no_grad()
     def forward(self, /, *ordered: Tensor | np.ndarray, **named: Tensor | np.ndarray) -> dict[str, Tensor]:
         net = self.net
-        inputs = dict(zip(net.inputs, ordered, strict=False)) | named
-        if len(inputs) < len(ordered) + len(named):
-            return net(*ordered, **named)  # which says what is wrong
-        if not inputs:
-            inputs = dict(net.read_batch(net.batches_read))
-            net.batches_read += 1
-        net.settle(inputs)
-        if self.nodes is not net.nodes:  # the net had only assumed its input shapes
-            self.schedule, self.nodes = inference_schedule(net, self.dtype, self.graphs), net.nodes
+        with _SETTLING:
+            inputs = net.gather_inputs(ordered, named)
+            if self.nodes is not net.nodes:  # the net had only assumed its input shapes
+                self.schedule, self.nodes = inference_schedule(net, self.dtype, self.graphs), net.nodes
         return {name: y.float().contiguous() for name, y in self.schedule.run(net.checked_inputs(inputs)).items()}

@@ -8,11 +8,19 @@ from typing import Any, TypeAlias
 from torch import Tensor
 
 from converters.errors import first_line
-from converters.graph import Node, as_tuple
 from converters.layers.registry import find_type
 from converters.net import Net
+from converters.node import RUN_ERRORS, Node, as_tuple
 
 Operation: TypeAlias = Callable[..., Any]
+
+# Layers whose work follows from the shapes alone, and that never wait for the device or copy from the host.
+_STATIC_TYPES = {
+    *("Convolution", "Deconvolution", "ConvolutionDepthwise", "InnerProduct", "BatchNorm", "BN", "Normalize", "LRN"),
+    *("ReLU", "ReLU6", "PReLU", "ELU", "Sigmoid", "TanH", "Exp", "Power", "Softmax", "Dropout"),
+    *("Eltwise", "Scale", "Bias", "Axpy", "Reduction", "MVN"),
+    *("Concat", "Slice", "Split", "Flatten", "Reshape", "Permute", "Crop", "ShuffleChannel"),
+}
 
 
 @dataclass(eq=False)
@@ -25,6 +33,13 @@ class Step:
 
 def is_foreign(node: Node) -> bool:
     return not getattr(find_type(node.layer).translate, "__module__", "").startswith("converters.layers.")
+
+
+def is_static(step: Step) -> bool:
+    if is_foreign(step.node):
+        return False
+    module = type(step.node.module).__name__
+    return step.node.type in _STATIC_TYPES or module in ("MaxPool2d", "GlobalPooling")
 
 
 @dataclass(eq=False)
@@ -112,7 +127,7 @@ class Chain:
         for step, finished in self.steps:
             try:
                 results = as_tuple(step.operation(*[values[value] for value in step.reads]))
-            except (ValueError, RuntimeError, IndexError, ArithmeticError) as error:
+            except RUN_ERRORS as error:
                 raise step.node.layer.error(first_line(error)) from error
             values.update(zip(step.writes, results, strict=True))
             for value in finished:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from converters.errors import CaffeError
 from converters.fast.fusion import Convolution, Rectified, ScaledNorm
 from converters.fast.plan import Operation, Plan
 from converters.layers import arithmetic, normalization, pooling, prior_box, shape
@@ -18,10 +19,12 @@ _ANY_PRECISION = {
 }
 
 
-def fastest_precision(device: torch.device) -> str:
-    """On a CPU, Winograd in float32 beats even native bfloat16, which is too coarse for Winograd."""
+def choose_precision(device: torch.device, given: str | None = None, origin: object = "") -> str:
+    """By default the faster. On a CPU, Winograd in float32 beats even native bfloat16, which is too coarse for it."""
+    if given not in (None, "float32", "bfloat16"):
+        raise CaffeError(f"{origin}: precision must be float32 or bfloat16, not {given!r}")
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if native else "float32"
+    return given or ("bfloat16" if native else "float32")
 
 
 @dataclass(eq=False)

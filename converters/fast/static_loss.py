@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from converters.layers.boxes import encode_boxes, split_priors
 from converters.layers.loss import normalized
-from converters.layers.matching import TOUCHING, add_by_threshold, pad_labels
+from converters.layers.matching import TOUCHING, add_by_threshold, leading, pad_labels
 from converters.layers.multibox_loss import MultiBoxLoss
 
 # A round settles every box that is not outbid for its best free prior. One that is outbid this often goes without a
@@ -44,9 +44,7 @@ class StaticMultiBoxLoss(MultiBoxLoss):
         return match_in_rounds(self.overlaps(boxes, anchors), self.overlap_threshold)
 
     def mine(self, losses: Tensor, candidates: Tensor, counts: Tensor) -> Tensor:
-        order = losses.masked_fill(~candidates, -1).argsort(dim=1, descending=True)
-        chosen = torch.arange(losses.shape[1], device=losses.device) < counts[:, None]
-        return torch.zeros_like(candidates).scatter(1, order, chosen) & candidates
+        return leading(losses.masked_fill(~candidates, -1).argsort(dim=1, descending=True), candidates, counts)
 
     def forward(self, loc: Tensor, conf: Tensor, priors: Tensor, labels: Tensor, *arm: Tensor) -> Tensor:
         anchors, variances = split_priors(priors)

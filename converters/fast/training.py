@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from converters.fast.accelerator import Compiled, is_static
+from converters.fast.compiled import Compiled
 from converters.fast.fusion import fuse_convolutions, fuse_norms
 from converters.fast.native_training import use_native_kernels
-from converters.fast.plan import Operation, Plan
+from converters.fast.plan import Operation, Plan, is_static
 from converters.fast.precision import mix_precisions
 from converters.fast.static_loss import StaticMultiBoxLoss, label_table
 from converters.layers.multibox_loss import MultiBoxLoss

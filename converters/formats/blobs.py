@@ -1,13 +1,14 @@
 """Blobs in Caffe's binary files, taken as buffers."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
 from converters.errors import CaffeError
-from converters.formats.files import PathLike, mapped
+from converters.formats.files import PathLike, mapped, write_atomically
 from converters.formats.schema import Message, pb
 from converters.limits import MAX_BINARY_BYTES
 
@@ -28,6 +29,14 @@ def read_binary(path: PathLike, message: Message, kind: str) -> Message:
     except DecodeError:
         raise CaffeError(f"{path}: not a whole {kind}: it is truncated, damaged or a file of another kind") from None
     return message
+
+
+def write_binary(path: PathLike, message: Message) -> None:
+    """Refuses what neither Caffe nor `read_binary` would open."""
+    with suppress(EncodeError):  # some releases of protobuf refuse it themselves
+        if len(content := message.SerializeToString()) <= MAX_BINARY_BYTES:
+            return write_atomically(path, content)
+    raise CaffeError(f"{path}: would pass the limit of {MAX_BINARY_BYTES >> 20} MB for a binary file; save as HDF5")
 
 
 def decode_blob(stored: Message, where: str) -> Blob:

@@ -6,7 +6,7 @@ import numpy as np
 
 from converters.errors import CaffeError, first_line
 from converters.formats.files import PathLike, read_start, replacing
-from converters.limits import MAX_BINARY_BYTES
+from converters.limits import MAX_HDF5_BYTES
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 
@@ -28,8 +28,8 @@ def read_arrays(path: PathLike, group: str = "/") -> dict[str, np.ndarray]:
     try:
         with h5py.File(path, "r") as file:
             file[group].visititems(collect)
-            if sum(max(node.nbytes, 4 * node.size) for node in datasets.values()) > MAX_BINARY_BYTES:
-                raise CaffeError(f"{path}: holds more than the limit of {MAX_BINARY_BYTES >> 20} MB")
+            if sum(max(node.nbytes, 4 * node.size) for node in datasets.values()) > MAX_HDF5_BYTES:
+                raise CaffeError(f"{path}: holds more than the limit of {MAX_HDF5_BYTES >> 20} MB")
             return {key: np.asarray(node[()]) for key, node in datasets.items()}
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, OverflowError) as error:
         cause = "it is truncated, damaged or an HDF5 file of another kind"

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from converters.errors import CaffeError
-from converters.formats.blobs import Blob, decode_blob, encode_blob, read_binary
-from converters.formats.files import PathLike, write_atomically
+from converters.formats.blobs import Blob, decode_blob, encode_blob, read_binary, write_binary
+from converters.formats.files import PathLike, locate
 from converters.formats.hdf5 import HDF5_SUFFIXES, is_hdf5, read_arrays, write_arrays
 from converters.formats.schema import pb
 
@@ -30,12 +30,16 @@ def read_solverstate(path: PathLike) -> SolverState:
     state = _read_hdf5(path) if is_hdf5(path) else _read_binary(path)
     if state is None or min(state.iter, state.current_step) < 0:
         raise CaffeError(f"{path}: not a solverstate")
-    # A snapshot's two files are often renamed together, which leaves the recorded name behind.
-    twin = Path(path).with_name(Path(path).name.replace(".solverstate", ".caffemodel"))
-    renamed = state.learned_net and not os.path.exists(twin.parent / Path(state.learned_net).name)
-    if renamed and twin != Path(path) and twin.exists():
-        state.learned_net = str(twin)
     return state
+
+
+def find_weights(path: Path, recorded: str) -> Path:
+    """A solverstate's weights. The two are often moved or renamed together, which leaves the recorded path behind."""
+    names = (Path(recorded).name, path.name.replace(".solverstate", ".caffemodel"))
+    beside = (path.parent / name for name in names if name != path.name and os.path.isfile(path.parent / name))
+    if (found := next(beside, None) or locate(recorded, path.parent)) is None:
+        raise CaffeError(f"{path}: its weights {recorded!r} were not found")
+    return found
 
 
 def _read_binary(path: PathLike) -> SolverState | None:
@@ -71,4 +75,4 @@ def write_solverstate(path: PathLike, state: SolverState) -> None:
     stored = pb.StoredSolverState(**scalars)
     for blob in state.history:
         encode_blob(blob.values, stored.history.add())
-    write_atomically(path, stored.SerializeToString())
+    write_binary(path, stored)

@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from converters.errors import CaffeError
-from converters.formats.blobs import Blob, decode_blob, encode_blob, read_binary
-from converters.formats.files import PathLike, write_atomically
+from converters.formats.blobs import Blob, decode_blob, encode_blob, read_binary, write_binary
+from converters.formats.files import PathLike
 from converters.formats.hdf5 import HDF5_SUFFIXES, is_hdf5, read_arrays, write_arrays
 from converters.formats.schema import pb
 
@@ -39,7 +39,7 @@ def write_weights(path: PathLike, net_name: str, layers: Iterable[SavedLayer]) -
         stored = net.layer.add(name=layer.name.encode(), type=layer.type.encode())
         for values in layer.blobs:
             encode_blob(values, stored.blobs.add())
-    write_atomically(path, net.SerializeToString())
+    write_binary(path, net)
 
 
 def _read_caffemodel(path: PathLike) -> Weights:

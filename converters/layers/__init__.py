@@ -7,6 +7,7 @@ from converters.layers import (  # noqa: F401
     detection_evaluate,
     detection_output,
     inputs,
+    linear,
     loss,
     multibox_loss,
     normalization,
@@ -16,6 +17,6 @@ from converters.layers import (  # noqa: F401
     resampling,
     shape,
 )
-from converters.layers.registry import LAYER_TYPES, Layer, Translation, register_layer
+from converters.layers.registry import Layer, Translation, register_layer
 
-__all__ = ["LAYER_TYPES", "Layer", "Translation", "register_layer"]
+__all__ = ["Layer", "Translation", "register_layer"]

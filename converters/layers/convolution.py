@@ -1,15 +1,14 @@
-"""Layers that multiply by a weight matrix: convolutions, InnerProduct and Embed."""
+"""Convolution, Deconvolution and Im2col."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from converters.formats.schema import Message
 from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
+from converters.layers.window import Window, compact, per_axis
 
 _CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 _DECONVOLUTIONS = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
@@ -31,30 +30,6 @@ class EachBottom(nn.Module):
         return tops[0] if len(tops) == 1 else tuple(tops)
 
 
-class InnerProduct(nn.Module):
-    """A linear map of all axes from `axis` on. The weight is (outputs, inputs), or the reverse with `transpose`."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True, axis: int = 1, transpose: bool = False) -> None:
-        super().__init__()
-        self.axis, self.transpose = axis, transpose
-        self.weight = nn.Parameter(torch.zeros((inputs, outputs) if transpose else (outputs, inputs)))
-        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
-
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x.flatten(self.axis), self.weight.T if self.transpose else self.weight, self.bias)
-
-
-class Embed(nn.Module):
-    def __init__(self, rows: int, outputs: int, bias: bool = True) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.zeros(rows, outputs))
-        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
-
-    def forward(self, indices: Tensor) -> Tensor:
-        y = nn.functional.embedding(indices.long(), self.weight)
-        return y if self.bias is None else y + self.bias
-
-
 class Im2col(nn.Module):
     def __init__(self, kernel: Shape, dilation: Shape, pad: Shape, stride: Shape) -> None:
         super().__init__()
@@ -63,33 +38,6 @@ class Im2col(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         columns = nn.functional.unfold(x, *self.window)
         return columns.reshape(*columns.shape[:2], *self.window.output_size(x.shape[2:]))
-
-
-def per_axis(layer: Layer, param: Message, field: str, axes: int, default: int | None) -> Shape:
-    """A size given once, once for each axis, or as a pair of _h and _w fields."""
-    value = getattr(param, field)
-    given = ([value] if param.HasField(field) else []) if isinstance(value, int) else list(value)
-    pair = [f"{field.removesuffix('_size')}_{side}" for side in "hw"]
-    if field != "dilation" and any(param.HasField(name) for name in pair):
-        layer.require(axes == 2 and not given, f"give either {field} or, in two dimensions, {' and '.join(pair)}")
-        given = [getattr(param, name) for name in pair]
-    if not given and default is not None:
-        given = [default]
-    layer.require(len(given) in (1, axes), f"{field} must be given once, or once for each of {axes} axes")
-    layer.require(field == "pad" or min(given) > 0, f"{field} must be positive on every axis")
-    return tuple(given * (axes // len(given)))
-
-
-class Window(NamedTuple):
-    kernel: Shape
-    dilation: Shape
-    pad: Shape
-    stride: Shape
-
-    def output_size(self, size: Sequence[int], transposed: bool = False) -> list[int]:
-        reach = [d * (k - 1) + 1 - 2 * p for k, p, d in zip(self.kernel, self.pad, self.dilation, strict=True)]
-        axes = zip(size, self.stride, reach, strict=True)
-        return [s * (n - 1) + r if transposed else (n - r) // s + 1 for n, s, r in axes]
 
 
 def _window(layer: Layer, param: Message, axes: int) -> Window:
@@ -145,33 +93,3 @@ def im2col(layer: Layer) -> Translation:
     window = _window(layer, param, 2)
     shape = (batch, channels * math.prod(window.kernel), *window.output_size(layer.shape[2:]))
     return Translation(partial(Im2col, *window), [shape])
-
-
-def compact(sizes: Shape) -> int | Shape:
-    """One number where all axes agree, as people write it."""
-    return sizes[0] if len(set(sizes)) == 1 else sizes
-
-
-@register_layer("InnerProduct")
-def inner_product(layer: Layer) -> Translation:
-    param = layer.proto.inner_product_param
-    layer.require(param.num_output, "num_output must be positive")
-    axis = layer.axis(param.axis)
-    inputs = math.prod(layer.shape[axis:])
-    return Translation(
-        partial(InnerProduct, inputs, param.num_output, bias=param.bias_term, axis=axis, transpose=param.transpose),
-        [(*layer.shape[:axis], param.num_output)],
-        [param.weight_filler, param.bias_filler],
-        flops=2 * math.prod(layer.shape) * param.num_output,
-    )
-
-
-@register_layer("Embed")
-def embed(layer: Layer) -> Translation:
-    param = layer.proto.embed_param
-    layer.require(param.num_output and param.input_dim, "num_output and input_dim must be positive")
-    return Translation(
-        partial(Embed, param.input_dim, param.num_output, bias=param.bias_term),
-        [(*layer.shape, param.num_output)],
-        [param.weight_filler, param.bias_filler],
-    )

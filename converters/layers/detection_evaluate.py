@@ -1,4 +1,4 @@
-"""DetectionEvaluate: which detections are true, and Caffe's average precision over them."""
+"""DetectionEvaluate: which detections are true."""
 
 from functools import partial
 

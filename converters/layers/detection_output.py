@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from converters.formats.schema import enum_name, optional
 from converters.layers.boxes import decode_boxes, nms, split_priors
-from converters.layers.prior_box import count_priors
+from converters.layers.prior_box import check_priors
 from converters.layers.registry import Layer, Translation, register_layer
 
 
@@ -80,7 +80,7 @@ def detection_output(layer: Layer) -> Translation:
     param = layer.proto.detection_output_param
     layer.require(param.num_classes, "needs num_classes")
     layer.require(0 < param.nms_param.eta <= 1, "eta must be above 0 and at most 1")
-    count_priors(layer, param.num_classes, 1 if param.share_location else param.num_classes, arm=3)
+    check_priors(layer, param.num_classes, 1 if param.share_location else param.num_classes, arm=3)
     threshold, top_k = optional(param, "confidence_threshold"), optional(param.nms_param, "top_k")
     build = partial(
         DetectionOutput,

@@ -51,6 +51,10 @@ def add_by_threshold(matches: Tensor, overlaps: Tensor, threshold: float | None)
 def hardest(losses: Tensor, candidates: Tensor, counts: Tensor) -> Tensor:
     """A mask of each image's `counts` candidates with the highest loss; all are (N, P) but `counts`, (N,)."""
     most = min(int(counts.max()), losses.shape[1])
-    order = losses.masked_fill(~candidates, -1).topk(most, 1).indices
-    chosen = torch.arange(most, device=losses.device) < counts[:, None]
+    return leading(losses.masked_fill(~candidates, -1).topk(most, 1).indices, candidates, counts)
+
+
+def leading(order: Tensor, candidates: Tensor, counts: Tensor) -> Tensor:
+    """A mask of the candidates among each image's first `counts` priors in `order`."""
+    chosen = torch.arange(order.shape[1], device=order.device) < counts[:, None]
     return torch.zeros_like(candidates).scatter(1, order, chosen) & candidates

@@ -10,7 +10,7 @@ from converters.formats.schema import enum_name, optional
 from converters.layers.boxes import decode_boxes, encode_boxes, pairwise_iou, split_priors
 from converters.layers.loss import cross_entropy, normalization, normalized
 from converters.layers.matching import hardest, match_priors, pad_labels
-from converters.layers.prior_box import count_priors
+from converters.layers.prior_box import check_priors
 from converters.layers.registry import Layer, Translation, register_layer
 
 
@@ -105,7 +105,7 @@ def multibox_loss(layer: Layer) -> Translation:
     mining = enum_name(param, "mining_type")
     layer.require(mining != "HARD_EXAMPLE", "mining_type: HARD_EXAMPLE is not supported")
     layer.require(optional(param, "do_neg_mining") in (None, mining != "NONE"), "do_neg_mining contradicts mining_type")
-    count_priors(layer, param.num_classes, 1, arm=4)
+    check_priors(layer, param.num_classes, 1, arm=4)
     # A term that is not propagated leaves the loss value too.
     learns_loc, learns_conf = layer.proto.propagate_down[:2] or (True, True)
     build = partial(

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from converters.formats.schema import Message, enum_name
-from converters.layers.convolution import compact, per_axis
 from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.window import compact, per_axis
 
 Pair = tuple[int, ...]
 

@@ -91,7 +91,7 @@ def prior_box(layer: Layer) -> Translation:
     return Translation(build, [(1, 2, 4 * len(sizes) * math.prod(layer.image_shape()[2:]))])
 
 
-def count_priors(layer: Layer, classes: int, locations: int, arm: int) -> int:
+def check_priors(layer: Layer, classes: int, locations: int, arm: int) -> None:
     """Check the bottoms loc, conf and priors, and RefineDet's two from index `arm` on, against each other."""
     priors = layer.shapes[2]
     layer.require(len(priors) >= 3 and priors[1] == 2 and priors[2] % 4 == 0, f"{priors} is not a blob of priors")
@@ -103,4 +103,3 @@ def count_priors(layer: Layer, classes: int, locations: int, arm: int) -> int:
                 shape[:1] == layer.shape[:1] and math.prod(shape[1:]) == count * each,
                 f"{count} priors need {count * each} values an image in {layer.proto.bottom[index]!r}, not {shape}",
             )
-    return count

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from torch import nn
 
-from converters.errors import CaffeError, nearest
+from converters.errors import CaffeError, TooLarge, nearest
 from converters.formats.schema import Message
 from converters.limits import MAX_LIVE_VALUES
 
@@ -52,9 +52,11 @@ class Layer:
 
     def require_room(self, item: Sequence[int]) -> None:
         """For a tensor, of this shape for each item of the batch, that the module makes on the way."""
-        self.require(
-            math.prod(item) <= MAX_LIVE_VALUES, f"{tuple(item)} exceeds the limit of {MAX_LIVE_VALUES:,} values"
-        )
+        self.require_within(math.prod(item), MAX_LIVE_VALUES, f"a tensor of {tuple(item)}")
+
+    def require_within(self, values: int, limit: int, subject: str) -> None:
+        if values > limit:
+            raise TooLarge(str(self.error(f"{subject} would hold {values:,} values; the limit is {limit:,}")))
 
     def axis(self, axis: int) -> int:
         """An axis of the first bottom, counted from the front."""
@@ -72,8 +74,8 @@ class Translation:
     """A layer in PyTorch.
 
     `build` is a module class with literal arguments, so that one description serves `Net` and generated source.
-    The module takes the bottoms and returns a tensor, or a tuple with one for each top. Its parameters, then its
-    buffers, are the layer's blobs in Caffe's order. It uses nothing but torch, the standard library and its
+    The module takes the bottoms and returns a tensor, or a tuple with one for each top. Its state_dict holds the
+    layer's blobs in Caffe's order. It uses nothing but torch, the standard library and its
     sibling definitions, and reports bad input by ValueError.
     """
 

@@ -9,9 +9,9 @@ import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
 from converters import Net
 from converters.formats.schema import Message
 from converters.layers.detection_output import DetectionOutput
+from repro.data.known import XDUAV_CLASSES
 from repro.detection.detector import OUTPUT_LAYERS
 from repro.nets.catalog import NETS
-from repro.nets.files import XDUAV_CLASSES
 from repro.profiles import PROFILES, Recipe
 
 

@@ -13,17 +13,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
 from converters import Solver
-from converters.fast.precision import fastest_precision
+from converters.fast.precision import choose_precision
 from converters.layers.multibox_loss import MultiBoxLoss
 from repro.bench.page import EAGER
 from repro.bench.subjects import recipe_of
 from repro.bench.timing import in_turn, milliseconds
 from repro.data.dataset import Sample
+from repro.data.known import XDUAV_CLASSES
 from repro.nets.catalog import NETS
-from repro.nets.files import XDUAV_CLASSES, net_files
-from repro.nets.ganet_layers import GANetTargets
-from repro.training.batches import batch_feed
+from repro.nets.files import net_files
+from repro.nets.ganet_maps import GANetTargets
+from repro.training.feed import batch_feed
 
 
 class Case(NamedTuple):
@@ -66,14 +68,14 @@ def _time_in_targets() -> Iterator[list[float]]:
 
 def _has_bfloat16(device: torch.device) -> bool:
     """Emulated, it would take minutes and say nothing."""
-    return fastest_precision(device) == "bfloat16" or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+    return choose_precision(device) == "bfloat16" or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
 
 
 def step_times(case: Case, samples: Sequence[Sample], device: torch.device) -> dict[str, Any]:
     """All contestants take the same batch, made beforehand. On a CPU, making one is timed apart."""
     precisions = {EAGER: None, "float32": "float32"} | ({"bfloat16": "bfloat16"} if _has_bfloat16(device) else {})
     solvers = {name: _solver(case, samples, device, precision) for name, precision in precisions.items()}
-    default = solvers[fastest_precision(device)]
+    default = solvers[choose_precision(device)]
     batch = default.feed(0)
     steps = {name: partial(solver.step, **batch) for name, solver in solvers.items()}
     row = case._asdict() | {"size": batch["data"].shape[-1], "default": default.precision}
@@ -92,7 +94,7 @@ def step_times(case: Case, samples: Sequence[Sample], device: torch.device) -> d
 
 def images_per_second(case: Case, samples: Sequence[Sample], device: torch.device, steps: int) -> float:
     """With augmentation. As many steps go untimed first, which compiles and drains the batches made ahead."""
-    solver = _solver(case, samples, device, fastest_precision(device))
+    solver = _solver(case, samples, device, choose_precision(device))
 
     def train() -> None:
         for _ in range(steps):

@@ -1,15 +1,12 @@
 """`uav-repro detect`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from repro.commands import options
 from repro.errors import ReproError
-
-if TYPE_CHECKING:
-    from repro.detection.detector import Detector
 
 
 def detect(
@@ -39,46 +36,21 @@ def detect(
     """
     from dataclasses import replace
 
+    from repro.detection.deploy_file import detector_of
     from repro.detection.detector import Detector
     from repro.detection.footage import detect_footage
 
     if run.is_file():
-        detector = _from_prototxt(run, weights, labels, mean, scale)
+        detector = detector_of(run, weights, labels, mean, scale)
     elif weights or labels or mean or scale:
         raise ReproError(f"{run}: a run folder has its own --weights, --labels, --mean and --scale")
     else:
-        detector = Detector.load(run, tile)
-    if frame and tile:
-        if min(frame) < 32:
-            raise ReproError("--frame: a tile needs at least 32 pixels a side")
-        detector.preprocessing = replace(detector.preprocessing, frame=frame)
+        detector = Detector.load(run)
+    if frame and tile and min(frame) < 32:
+        raise ReproError("--frame: a tile needs at least 32 pixels a side")
+    if frame or not tile:
+        detector.preprocessing = replace(detector.preprocessing, frame=frame if tile else None)
     if threshold is not None:
         detector.threshold = threshold
     if detect_footage(detector, source, out, draw, attention):
         raise Exit(1)
-
-
-def _from_prototxt(
-    deploy: Path, weights: Path | None, labels: Path | None, mean: tuple[float, ...] | None, scale: float | None
-) -> "Detector":
-    from dataclasses import replace
-
-    from repro.detection.detector import Detector
-    from repro.nets.files import class_names
-    from repro.profiles import MEAN
-    from repro.run_folder import Preprocessing, RunFolder
-
-    if not (weights or labels or mean or scale) and RunFolder(deploy.parent).finished:
-        return Detector.load(deploy.parent)
-    beside = [weights] if weights else sorted(deploy.parent.glob("*.caffemodel"))
-    if len(beside) != 1:
-        raise ReproError(f"{deploy}: has {len(beside)} caffemodels beside it; name its own with --weights FILE")
-    detector = Detector(deploy, beside[0], Preprocessing(mean or MEAN, scale or 1, None), ())
-    output = next(node for node in detector.net.nodes if node.tops[:1] == detector.tops[:1])
-    if output.type == "DetectionOutput":
-        param, (*_, height, width) = output.layer.proto.detection_output_param, detector.net.inputs[detector.input]
-        if param.background_label_id != 0:
-            raise ReproError(f"{deploy}: background_label_id must be 0")
-        detector.preprocessing = replace(detector.preprocessing, size=(width, height))
-    detector.classes = class_names(labels, max(output.layer.proto.detection_output_param.num_classes - 1, 1))
-    return detector

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from repro.commands import options
 from repro.errors import ReproError
+from repro.profiles import SNAPSHOT_SECONDS
 
 
 def train(
@@ -24,7 +25,7 @@ def train(
     batch: Annotated[int | None, Option(min=1, help="Images in a batch instead of the profile's.")] = None,
     seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
     exact: Annotated[bool, Option("--exact", help="Train in plain float32, without the tuned kernels.")] = False,
-    snapshot_seconds: Annotated[float, Option(min=0, help="The time between snapshots.")] = 30,
+    snapshot_seconds: Annotated[float, Option(min=0, help="The time between snapshots.")] = SNAPSHOT_SECONDS,
 ) -> None:
     """Train one net. After an interruption, the same command goes on from the last snapshot.
 
@@ -36,19 +37,24 @@ def train(
     from repro.data.load import load_dataset
     from repro.data.verification import verify
     from repro.nets.catalog import NETS
+    from repro.nets.files import net_of_folder
     from repro.run_folder import RunFolder
     from repro.training.caffe_job import caffe_job
     from repro.training.pretrained import Pretrained
     from repro.training.train import train as run_job
 
-    net = net.removeprefix("prototxt/").rstrip("/") if Path(net).is_dir() else net
+    net = net_of_folder(Path(net)) if net not in NETS and Path(net).is_dir() else net
     if net in NETS:
-        _refuse(net, weights=weights)
+        unused = {"resnet": resnet} if NETS[net].backbone == "vgg16" else {"vgg": vgg}
+        _refuse(net, weights=weights, **unused)
         changes = {"iterations": iterations, "batch": batch}
         setup = options.make_setup(data, profile, one_class, {"vgg16": vgg, "resnet50": resnet}, changes)
         job = setup.job(net, seed or 0)
     elif Path(net).is_file():
         _refuse("a solver.prototxt", profile=profile, batch=batch, seed=seed)
+        _refuse("a solver.prototxt that is given --vgg", resnet=vgg and resnet)
+        if one_class and not data:
+            raise ReproError("--one-class needs --data: a solver's own LMDB is read as it is")
         backbone = Pretrained("vgg16", vgg) if vgg else Pretrained("resnet50", resnet) if resnet else None
         job = caffe_job(Path(net), load_dataset(data, one_class) if data else None, weights, backbone, iterations)
     else:

@@ -46,7 +46,7 @@ class Detector:
         outputs = [layer for layer in definition.layer if layer.type in OUTPUT_LAYERS]
         if len(outputs) != 1:
             raise ReproError(f"{deploy}: a detector needs one DetectionOutput layer, and this has {len(outputs)}")
-        if kappa is not None:
+        if kappa is not None and outputs[0].type == "CornerVoting":
             settings = json.loads(outputs[0].python_param.param_str)
             outputs[0].python_param.param_str = json.dumps(settings | {"kappa": kappa})
         self.net = Net(deploy, weights, definition=definition).to(default_device())

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from converters.layers.boxes import nms
+from converters.fast import nms
 
 TILE_FROM = 1.5  # a frame is tiled once it is this many tiles wide or high
 _SLACK = 4  # pixels by which two tiles' estimates of one centre may differ
+_OVERLAP = 0.45  # the IoU above which two boxes are of one object
 
 
 class Span(NamedTuple):
@@ -48,11 +49,11 @@ def merge(found: Sequence[np.ndarray], places: Sequence[tuple[Span, Span]]) -> n
     return without_doubles(np.concatenate(kept))
 
 
-def without_doubles(rows: np.ndarray, threshold: float = 0.45) -> np.ndarray:
+def without_doubles(rows: np.ndarray) -> np.ndarray:
     """The rows that survive suppression within each label, by falling score."""
     rows = rows[np.argsort(-rows[:, 5], kind="stable")]
     keep = np.zeros(len(rows), bool)
     for label in np.unique(rows[:, 4]):
         members = np.flatnonzero(rows[:, 4] == label)
-        keep[members[nms(torch.from_numpy(rows[members, :4]), threshold).numpy()]] = True
+        keep[members[nms(torch.from_numpy(rows[members, :4]), _OVERLAP).numpy()]] = True
     return rows[keep]

@@ -1,5 +1,6 @@
 """Counting objects by counting detections."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from repro.data.dataset import Detections, Sample
 from repro.evaluation.matching import Matches, match
 from repro.evaluation.protocols import PROTOCOLS
+
+CALIBRATION_SAMPLES = 48
 
 
 def true_counts(samples: Sequence[Sample]) -> np.ndarray:
@@ -19,7 +22,12 @@ def count_errors(samples: Sequence[Sample], matches: Matches, threshold: float) 
     return np.bincount(counted, minlength=len(samples)) - true_counts(samples)
 
 
-def best_count_threshold(samples: Sequence[Sample], detections: Sequence[Detections], protocol: str = "plain") -> float:
+def calibration_samples(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """The training images on which a count threshold is chosen."""
+    return samples[:: math.ceil(len(samples) / CALIBRATION_SAMPLES)]
+
+
+def best_count_threshold(samples: Sequence[Sample], detections: Sequence[Detections], protocol: str) -> float:
     """The threshold with the lowest MAE on these images: halfway between the last score kept and the next."""
     matches = match(samples, detections, PROTOCOLS[protocol])
     countable = matches.countable()

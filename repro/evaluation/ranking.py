@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from converters.average_precision import average_precision
+from repro.evaluation.average_precision import average_precision
 
 ALL_POINT, ELEVEN_POINT = "MaxIntegral", "11point"
 CURVE_POINTS = 50

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from converters.formats.files import write_atomically
-from converters.formats.prototxt import read_prototxt, to_text
+from converters.formats.prototxt import to_text
 from converters.formats.schema import pb
+from repro.data.known import XDUAV_CLASSES
+from repro.errors import ReproError
 from repro.nets.catalog import NETS, Design
 from repro.profiles import PROFILES, Recipe
-
-XDUAV_CLASSES = ("car", "bus", "truck", "motor", "bicycle", "tanker")
 
 
 def net_files(name: str, design: Design, recipe: Recipe, classes: Sequence[str], seed: int = 0) -> dict[str, str]:
@@ -32,21 +32,23 @@ def label_map(classes: Sequence[str]) -> str:
     return to_text(pb.LabelMap(item=items))
 
 
-def class_names(labels: Path | None, count: int) -> tuple[str, ...]:
-    """The names of labels 1 to `count` in a label map; a label's number where it has none."""
-    items = read_prototxt(labels, pb.LabelMap()).item if labels else ()
-    names = {item.label: item.display_name or item.name for item in items}
-    return tuple(names.get(label, str(label)) for label in range(1, count + 1))
+def _files_at_paper(name: str) -> dict[str, str]:
+    design = NETS[name]
+    classes = ("vehicle",) if design.family == "ganet" else XDUAV_CLASSES
+    return net_files(name, design, PROFILES["paper"][design.family], classes)
 
 
 def paper_files() -> dict[Path, str]:
     """What the folder prototxt/ holds: every net at the `paper` profile."""
-    files = {}
-    for name, design in NETS.items():
-        classes = ("vehicle",) if design.family == "ganet" else XDUAV_CLASSES
-        for file, text in net_files(name, design, PROFILES["paper"][design.family], classes).items():
-            files[Path(name, file)] = text
-    return files
+    return {Path(name, file): text for name in NETS for file, text in _files_at_paper(name).items()}
+
+
+def net_of_folder(folder: Path) -> str:
+    """The name of the net that a folder of prototxt/ shows. The net is built from its name, so edits would be lost."""
+    files = _files_at_paper(folder.name) if folder.name in NETS else {}
+    if not files or any((folder / file).read_text(errors="replace") != text for file, text in files.items()):
+        raise ReproError(f"{folder}: is an edited net, or one of your own; to train it, name its solver.prototxt")
+    return folder.name
 
 
 def write_paper_files(folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from repro.nets.files import XDUAV_CLASSES
+from repro.data.known import XDUAV_CLASSES
 from repro.tables.table import Claim, Row, Table
 
 _COLUMNS = (*XDUAV_CLASSES, "mAP")

@@ -1,22 +1,21 @@
 """A finished run, measured on its data set's test split."""
 
 import statistics
-import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from repro import machine
+from repro.bench.timing import milliseconds
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
 from repro.detection.detector import Detector, as_detections, as_vehicles
-from repro.evaluation.counting import best_count_threshold
+from repro.evaluation.counting import best_count_threshold, calibration_samples
 from repro.evaluation.score import score
 from repro.run_folder import RunFolder
 from repro.tables.records import Record
-from repro.training.batches import calibration_samples
 from repro.training.snapshots import read_log
 
 RESAMPLES = 200
@@ -25,11 +24,11 @@ _CURVE_POINTS = 50
 
 
 def measure(run: RunFolder, dataset: Dataset) -> Record:
-    info, detector = run.read_info(), Detector.load(run.path)
+    info, detector = run.read_info(), Detector.load(run.path, kappa=0)
     record = {"net": info.net, "seed": info.settings["seed"], "key": info.key, "backbone": info.settings["backbone"]}
     record |= {"training": info.training, "count_threshold": info.count_threshold}
     if "votes" in detector.tops:
-        record["by_kappa"] = _kappa_sweep(Detector.load(run.path, kappa=0), dataset)
+        record["by_kappa"] = _kappa_sweep(detector, dataset)
         record["score"] = record["by_kappa"][1]
         one_class = record["score"]
     else:
@@ -62,15 +61,10 @@ def cost(run: RunFolder, dataset: Dataset) -> dict[str, Any]:
     detector.preprocessing = replace(detector.preprocessing, size=(width, height))
     samples = dataset.test[:: max(len(dataset.test) // 8, 1)]
     frames = [detector.prepare(sample.read()) for sample in samples]
-    times = []
-    with torch.no_grad():
-        for frame in [frames[0], *frames]:
-            start = time.perf_counter()
-            detector.model(**{detector.input: frame})[detector.tops[0]].cpu()
-            times.append(time.perf_counter() - start)
+    times = [milliseconds(partial(detector.model, **{detector.input: frame})) for frame in [frames[0], *frames]]
     return {
         "parameters": sum(blob.numel() for blob in detector.net.parameters()),
         "gflops": round(detector.net.flops / 1e9, 2),
-        "ms": round(1000 * statistics.median(times[1:]), 1),
+        "ms": round(statistics.median(times[1:]), 1),
         "hardware": machine.hardware(),
     }

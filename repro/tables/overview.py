@@ -1,9 +1,7 @@
-"""results/README.md, and BDIG-Net's Table 1."""
+"""results/README.md: every claim of both papers, with our verdict."""
 
 from collections.abc import Sequence
 
-from converters.formats.schema import Message
-from converters.layers.prior_box import prior_sizes
 from repro.tables.catalog import TABLES
 from repro.tables.columns import mean_metric, metric_name
 from repro.tables.comparison import judge
@@ -11,6 +9,9 @@ from repro.tables.page import plot_file
 from repro.tables.records import Section
 from repro.tables.table import Table
 from repro.text import markdown, markdown_table
+
+# Every release's overview has this link, which tells it from a README that a user wrote.
+OWN_PAGE = "[BDIG-Net Table 1](bdig_table1.md) (the anchors)"
 
 _INTRODUCTION = """\
 # Results
@@ -45,7 +46,7 @@ def overview(sections: Sequence[Section]) -> str:
     parts = [
         _INTRODUCTION,
         markdown_table(["table", "claim", "measured on", "verdict", "the paper's gain", "our Δ"], lines, 4),
-        "Also: [BDIG-Net Table 1](bdig_table1.md) (the anchors) and [speed](speed.md).",
+        f"Also: {OWN_PAGE} and [speed](speed.md).",
         _TANKERS.format(total=gains[6], before=before[5], after=after[5], share=gains[5] / 6),
     ]
     return "\n\n".join(parts) + "\n"
@@ -65,23 +66,3 @@ def _lines(table: Table, section: Section) -> list[list[str]]:
         [link * (index == 0), claim.text, where, verdict, claim.gain, str(ours or "")]
         for index, (claim, ours, verdict) in enumerate(verdicts)
     ]
-
-
-def anchors_page(net: Message) -> str:
-    """Table 1, read from Setting-R's prototxt."""
-    scales = {
-        layer.name: f"{layer.norm_param.scale_filler.value:g}" for layer in net.layer if layer.type == "Normalize"
-    }
-    rows = []
-    for layer in (layer for layer in net.layer if layer.type == "PriorBox"):
-        param, sizes = layer.prior_box_param, prior_sizes(layer.prior_box_param)
-        ratios = ", ".join(f"{width / height:.3g}" for width, height in sizes)
-        pixels = ", ".join(f"{width:.0f}x{height:.0f}" for width, height in sizes)
-        name, scale = layer.bottom[0].removesuffix("_norm"), scales.get(layer.bottom[0], "none")
-        rows.append([name, f"{param.step:g}", f"{param.min_size[0]:g}", ratios, pixels, scale])
-    header = ["layer", "stride", "size", "ratios (width / height)", "anchors in pixels", "Normalize scale"]
-    source = (
-        "The anchors of Setting-R and of every BDIG-Net row, read from [its prototxt](../prototxt/setting-r/"
-        "deploy.prototxt). They are those of the authors' released nets, and the same in every profile."
-    )
-    return f"# BDIG-Net Table 1: anchors\n\n{source}\n\n{markdown_table(header, rows)}\n"

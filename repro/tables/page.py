@@ -1,16 +1,12 @@
 """One table's Markdown page: the paper's figures, then a section for each data set and profile measured."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
-from statistics import fmean
-from typing import Any
+from collections.abc import Sequence
 
-from repro.nets.catalog import NETS
-from repro.profiles import FINISH_SHARE, PROFILES
 from repro.tables.columns import cells, grid, metric_name
 from repro.tables.comparison import judge, seed_spread
+from repro.tables.method import method
 from repro.tables.records import Record, Section
-from repro.tables.table import PAPERS, Row, Table
+from repro.tables.table import Row, Table
 from repro.text import markdown, markdown_table
 
 
@@ -50,7 +46,7 @@ def _linked(row: Row) -> str:
 
 def section_title(section: Section) -> str:
     conditions = section.conditions
-    data = "generated scenes" if conditions.generated else f"{markdown(conditions.data)} (real images)"
+    data = markdown(conditions.subject) + " (real images)" * (not conditions.generated)
     return f"{data}, `{conditions.profile}` profile"
 
 
@@ -74,32 +70,8 @@ def _section(table: Table, section: Section) -> list[str]:
         f"![{metric} by row, and against the baseline]({plot_file(table, section, 'rows')})",
         f"Also: [precision-recall and loss curves]({plot_file(table, section, 'curves')}), "
         f"and the [records](records/{section.name}).",
-        "### Method",
-        "\n".join(["```sh", *_commands(table, section), "```"]),
-        "\n".join(f"- {line}" for line in _method(section, records)),
-        *(_departures(section, family) for family in dict.fromkeys(NETS[row.net].family for row in table.rows)),
+        *method(table, section, records),
     ]
-
-
-def _commands(table: Table, section: Section) -> list[str]:
-    """A second command adds the further seeds that some rows have."""
-    seeds = {row.net: len(section.records.get(row.net, [])) for row in table.rows}
-    least, most = max(min(seeds.values()), 1), max(seeds.values())
-    command = f"bash {table.script} {' '.join(section.conditions.options.split())}"
-    only = "".join(f" --only {net}" for net, count in seeds.items() if count == most)
-    return [command + f" --seeds {least}" * (least > 1)] + [f"{command} --seeds {most}{only}"] * (most > least)
-
-
-def _departures(section: Section, family: str) -> str:
-    """How the section's recipe differs from the `paper` profile's."""
-    ours, papers = (
-        describe(section.conditions.recipes[family], family),
-        describe(asdict(PROFILES["paper"][family]), family),
-    )
-    rows = [[setting, ours[setting], papers[setting]] for setting in ours if ours[setting] != papers[setting]]
-    if not rows:
-        return f"{PAPERS[family]} ran as the `paper` profile has it."
-    return markdown_table([f"{PAPERS[family]}'s setting", "here", "`paper` profile"], rows, 3)
 
 
 def _data_note(table: Table, section: Section, records: Sequence[Record]) -> str:
@@ -108,9 +80,13 @@ def _data_note(table: Table, section: Section, records: Sequence[Record]) -> str
     note = f"{conditions.train_images:,} training and {score['images']:,} test images (test boxes: {boxes})."
     if conditions.generated:
         return f"**Generated scenes, not photographs**: they test the pipeline, not the paper. {note}"
-    if table.dataset.lower().replace(" ", "") not in conditions.data.lower().replace("-", "").replace(" ", ""):
+    if _letters(table.dataset) != _letters(conditions.data):
         note = f"**A stand-in for {table.dataset}**: these figures cannot be compared with the paper's. {note}"
     return f"{note} Data: {markdown(conditions.credit)}" if conditions.credit else note
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 def _reading_note(table: Table, section: Section) -> str:
@@ -118,6 +94,8 @@ def _reading_note(table: Table, section: Section) -> str:
     if table.attributes:
         note += f" Columns by attribute are {metric_name(table, table.metric)}."
     differences = [difference for _, _, difference in grid(section, table).rows if difference]
+    if not differences:
+        return note
     if not all(difference.with_seeds for difference in differences):
         return f"{note} † A 95% interval over test images only: add `--seeds 3` to cover the spread over seeds."
     note += " Δ has a 95% interval over test images and seeds"
@@ -127,40 +105,3 @@ def _reading_note(table: Table, section: Section) -> str:
     return (
         f"{note}; the seed alone moves a run by {variance**0.5:.1f} (standard deviation, {freedom} degrees of freedom)."
     )
-
-
-def _method(section: Section, records: Sequence[Record]) -> list[str]:
-    def listed(values: Iterable[str]) -> str:
-        return markdown("; ".join(sorted(set(values))))
-
-    training = [record["training"] for record in records]
-    narrowed = ", narrowed by least squares" * (section.conditions.profile in ("cpu", "demo"))
-    backbones = listed(record["backbone"] for record in records)
-    return [
-        f"Backbone weights: {backbones}{narrowed * (backbones != 'random')}.",
-        f"Training took {fmean(run['seconds'] for run in training) / 60:.1f} minutes a run on "
-        f"{listed(run['hardware'] for run in training)}, in {listed(run['precision'] for run in training)}, "
-        f"at commit {listed(run['commit'] for run in training)}.",
-        f"ms is the time from one input tensor to its detections, on {listed(r['cost']['hardware'] for r in records)}.",
-    ]
-
-
-def describe(recipe: dict[str, Any], family: str) -> dict[str, str]:
-    """A recipe's settings in words."""
-    solver, crop, finish, (low, high) = recipe["solver"], recipe["crop"], recipe["finish"], recipe["zoom"]
-    widths = [*recipe["stages"], recipe["fc"]] if family == "bdig" else recipe["stages"][:4]
-    crops = f"{crop}-pixel crops at {low:g}x to {high:g}x" if crop else "SSD's expansion and sampling"
-    crops += ", drawn by object" * recipe["by_object"] + ", turned" * recipe["turns"]
-    if finish:
-        crops += f"; the last {FINISH_SHARE:.0%} of steps on {finish[1]} crops of {finish[0]}"
-    return {
-        "VGG's widths": "/".join(map(str, widths)),
-        "ResNet's widths": "/".join(map(str, recipe["resnet_stages"])) * (family == "ganet"),
-        "neck's width": str(recipe["neck"]),
-        "VGG's stages frozen": str(recipe["frozen"]),
-        "BatchNorm added to VGG": "yes" if recipe["batch_norm"] else "no",
-        "input": f"{recipe['size']} x {recipe['size']}" if family == "bdig" else f"{recipe['resize']:g}x the image",
-        "training images": crops,
-        "iterations": f"{recipe['iterations']:,} of {recipe['batch'] * solver.get('iter_size', 1)}",
-        "solver": f"{solver['type']} at {solver['base_lr']:g}, {solver['lr_policy']}",
-    }

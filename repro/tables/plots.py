@@ -13,8 +13,7 @@ _MOST_CLASSES = 6
 
 
 def _title(table: Table, section: Section) -> str:
-    data = "generated scenes" if section.conditions.generated else section.conditions.data
-    return f"{table.name}: ours on {data}, {section.conditions.profile} profile"
+    return f"{table.name}: ours on {section.conditions.subject}, {section.conditions.profile} profile"
 
 
 def plot_rows(table: Table, section: Section, path: Path) -> None:
@@ -32,7 +31,7 @@ def plot_rows(table: Table, section: Section, path: Path) -> None:
         runs.set_yticks(range(len(rows)), [row.label for row in table.rows])
         runs.set(xlabel=f"{metric}, one dot a seed", ylim=(len(rows) - 0.5, -0.5))
         runs.margins(x=0.15)
-        seeds = all(difference.with_seeds for *_, difference in rows if difference)
+        seeds = {difference.with_seeds for *_, difference in rows if difference} == {True}
         changes.set(xlabel=f"difference, with a 95% interval over images{' and seeds' if seeds else ' only'}")
         for axes in (runs, changes):
             axes.grid(axis="y", color="0.92")

@@ -26,6 +26,10 @@ class Conditions:
     recipes: dict[str, dict[str, Any]]  # by paper
     options: str  # of the command that measures the section
 
+    @property
+    def subject(self) -> str:
+        return "generated scenes" if self.generated else self.data
+
 
 @dataclass(frozen=True)
 class Section:

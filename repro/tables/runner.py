@@ -3,22 +3,21 @@
 import re
 import shlex
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from repro import machine
 from repro.data.verification import verify
 from repro.errors import ReproError
 from repro.run_folder import RunFolder, read_versioned
 from repro.tables import records
+from repro.tables.estimate import estimate
 from repro.tables.measure import cost, measure
 from repro.tables.site import write_site
 from repro.tables.table import PAPERS, Table
-from repro.training.job import Job, Setup, digest
-from repro.training.train import open_solver, train
+from repro.training.job import Setup, digest
+from repro.training.train import train
 
 
 def plan(tables: Sequence[Table], seeds: int, only: Sequence[str], shard: tuple[int, int]) -> list[tuple[str, int]]:
@@ -62,7 +61,7 @@ def run_tables(
             ", ".join(f"{job.info.net} (seed {job.info.settings['seed']})" for job in waiting),
             file=sys.stderr,
         )
-        print(f"That takes about {_duration(_seconds(waiting))} on {machine.hardware()}.", file=sys.stderr)
+        print(f"That takes about {estimate(waiting)} on {machine.hardware()}.", file=sys.stderr)
 
     for job, run in zip(jobs, folders, strict=True):
         train(job, run)
@@ -80,30 +79,3 @@ def run_tables(
     if not machine.RANK:
         write_site(results, plotted={section.name})
         print("Wrote", ", ".join(str(results / f"{table.stem}.md") for table in tables))
-
-
-def _seconds(jobs: Sequence[Job]) -> float:
-    """An estimate from a few real steps of one net for each distinct recipe."""
-    each: dict[str, float] = {}
-    for job in jobs:
-        if (recipe := str(job.info.settings["recipe"])) not in each:
-            each[recipe] = _step_seconds(job) * job.info.settings["recipe"]["iterations"]
-    return sum(each[str(job.info.settings["recipe"])] for job in jobs)
-
-
-def _step_seconds(job: Job) -> float:
-    with TemporaryDirectory() as scratch:
-        solver = open_solver(job, RunFolder(scratch))
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        solver.step()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def _duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.0f} {unit}"
-    return f"{seconds:.0f} seconds"

@@ -8,9 +8,9 @@ from converters.formats.files import locate
 from converters.formats.prototxt import read_net
 from converters.formats.schema import Message, pb
 from repro.data.dataset import Dataset
+from repro.data.readers.classes import class_names
 from repro.detection.detector import OUTPUT_LAYERS
 from repro.errors import ReproError
-from repro.nets.files import class_names
 from repro.run_folder import Preprocessing
 from repro.training.job import GANET_TILE, fitted_preprocessing
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from converters import Net, Solver
 from converters.formats.files import locate
-from converters.formats.prototxt import read_net, read_prototxt, to_text
+from converters.formats.prototxt import read_prototxt, to_text
 from converters.formats.schema import Message, pb
-from converters.formats.upgrade import upgrade_net
+from converters.solver_file import named_net, starting_weights, train_net_source
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
 from repro.errors import ReproError
@@ -26,13 +26,12 @@ def caffe_job(
 ) -> Job:
     """`dataset`, if given, takes the place of the LMDB that the nets name."""
     solver, sources = read_prototxt(path, pb.SolverParameter()), list[Path]()
+    train_net_source(solver, path)  # which is a fault unless there is exactly one
     nets = {field: [_anchored(net, path, sources) for net in _values(solver, field)] for field in _NET_FIELDS}
     generic = nets["net"] + nets["net_param"]
     trains, tests = nets["train_net"] + nets["train_net_param"] + generic, nets["test_net_param"] + nets["test_net"]
-    if len(trains) != 1:
-        raise ReproError(f"{path}: needs exactly one of net, train_net, net_param and train_net_param")
     tests += generic * (len(solver.test_iter) - len(tests))
-    starts = [weights] if weights else [_found(name, path) for names in solver.weights for name in names.split(",")]
+    starts = [weights] if weights else starting_weights(solver, path)
     for field in (*_NET_FIELDS, "weights", "snapshot_prefix", "snapshot_format"):
         solver.ClearField(field)
     solver.train_net, solver.random_seed = "train.prototxt", max(solver.random_seed, 0)
@@ -77,16 +76,9 @@ def _values(message: Message, field: str) -> list[Message | str]:
     return list(value) if field.startswith("test") else [value] * message.HasField(field)
 
 
-def _found(named: str, beside: Path) -> Path:
-    if (path := locate(named.strip(), beside.parent)) is None:
-        raise ReproError(f"{beside}: {named!r} was not found")
-    return path
-
-
 def _anchored(source: Message | str, solver: Path, sources: list[Path]) -> Message:
     """The net with its paths made absolute, so that its copy in a run folder finds them. Collects its data files."""
-    path = _found(source, solver) if isinstance(source, str) else solver
-    net = read_net(path) if isinstance(source, str) else upgrade_net(source, str(solver))
+    path, net = named_net(source, solver)
     for layer in net.layer:
         for param, field in (
             (layer.data_param, "source"),

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from converters import Net, Solver
-from converters.average_precision import average_precision
 from converters.formats.schema import Message, pb
+from repro.evaluation.average_precision import average_precision
 
 
 @torch.no_grad()

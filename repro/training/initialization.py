@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from converters import Net
 from converters.data.transform import image_blob
@@ -35,11 +35,25 @@ def backbone_net(source: Pretrained, recipe: Recipe) -> Net:
 
 def load_pretrained(net: Net, source: Pretrained) -> None:
     """Load a full-width backbone. Each of its layers in the net must be in the file."""
-    weights = source.read()
-    needed = set(backbone_net(source, PROFILES["paper"]["bdig"]).params) - {backbones.SIZE_ONLY}
+    weights, backbone = source.read(), backbone_net(source, PROFILES["paper"]["bdig"])
+    needed = set(backbone.params) - {backbones.SIZE_ONLY}
+    if source.backbone == "resnet50":
+        _require_same_strides(net, backbone, source)
     if missing := [name for name in net.params if name in needed and name not in weights]:
         raise ReproError(f"{source.file}: has no layer {missing[0]!r}; is it {source.backbone}?")
     net.load(weights, source.origin)
+
+
+def _require_same_strides(net: Net, backbone: Net, source: Pretrained) -> None:
+    """Caffe's ResNet-50 and timm's have the same names and shapes, but halve the size in different layers."""
+    convolutions = (node for node in backbone.nodes if node.name.endswith("a_branch2a"))
+    strides = {node.name: node.module.stride for node in convolutions if isinstance(node.module, nn.Conv2d)}
+    for node in net.nodes:
+        if node.name in strides and (stride := getattr(node.module, "stride", None)) != strides[node.name]:
+            raise ReproError(
+                f"{net.path}: layer {node.name!r} has the stride {stride}, and {source.origin} was trained with "
+                f"{strides[node.name]}; Caffe's ResNet-50 and timm's differ in this"
+            )
 
 
 def load_narrowed(net: Net, source: Pretrained, recipe: Recipe, samples: Sequence[Sample], cache: Path | None) -> None:

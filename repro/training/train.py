@@ -17,13 +17,12 @@ from converters.formats.files import write_atomically
 from repro import machine
 from repro.detection.detector import Detector
 from repro.errors import ReproError
-from repro.evaluation.counting import best_count_threshold
+from repro.evaluation.counting import best_count_threshold, calibration_samples
+from repro.profiles import SNAPSHOT_SECONDS
 from repro.run_folder import RunFolder
-from repro.training.batches import batch_feed, calibration_samples
+from repro.training.feed import batch_feed
 from repro.training.job import Job
 from repro.training.snapshots import LogRow, latest_snapshot, read_log, resume, save_snapshot, write_log
-
-SNAPSHOT_SECONDS = 30.0
 
 
 def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) -> None:
@@ -45,7 +44,7 @@ def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) 
             log = []
             if leader:
                 save_snapshot(run, solver, log)
-        _iterate(job, run, solver, log, snapshot_seconds if leader else None)
+        _iterate(job, run, solver, log, snapshot_seconds, leader)
         if leader:
             _finish(job, run, solver, log)
 
@@ -72,9 +71,11 @@ def _require_free(job: Job, run: RunFolder) -> None:
         raise ReproError(f"{run.path}: is not empty and not a run folder; use a new folder")
 
 
-def _iterate(job: Job, run: RunFolder, solver: Solver, log: list[LogRow], snapshot_seconds: float | None) -> None:
-    """`snapshot_seconds` is None in a process that only computes."""
-    total, console = solver.param.max_iter, Console(stderr=True, quiet=snapshot_seconds is None, markup=False)
+def _iterate(
+    job: Job, run: RunFolder, solver: Solver, log: list[LogRow], snapshot_seconds: float, leader: bool
+) -> None:
+    """A process that is not the `leader` only computes."""
+    total, console = solver.param.max_iter, Console(stderr=True, quiet=not leader, markup=False)
     label = f"{job.info.net}, seed {solver.param.random_seed}"
     text = TextColumn("{task.description}", markup=False)
     columns = (
@@ -85,7 +86,7 @@ def _iterate(job: Job, run: RunFolder, solver: Solver, log: list[LogRow], snapsh
         TimeRemainingColumn(),
     )
     began = time.monotonic() - (log[-1].seconds if log else 0)
-    next_snapshot = time.monotonic() + (math.inf if snapshot_seconds is None else snapshot_seconds)
+    next_snapshot = time.monotonic() + (snapshot_seconds if leader else math.inf)
     with Progress(*columns, console=console, refresh_per_second=2) as progress:
         task = progress.add_task(label, total=total, completed=solver.iter, loss=solver.smoothed_loss)
         while solver.iter < total:
@@ -97,10 +98,10 @@ def _iterate(job: Job, run: RunFolder, solver: Solver, log: list[LogRow], snapsh
             checked = solver.blobs if due or solver.iter == total else []
             if not math.isfinite(loss) or not all(blob.isfinite().all() for blob in checked):
                 raise _diverged(run, solver)
-            if due and snapshot_seconds is not None:
+            if due:
                 save_snapshot(run, solver, log)
                 next_snapshot = time.monotonic() + snapshot_seconds
-            if snapshot_seconds is not None:
+            if leader:
                 job.after_step(solver)
             progress.update(task, completed=solver.iter, loss=solver.smoothed_loss)
             if not console.is_terminal and solver.iter < total and solver.iter % math.ceil(total / 5) == 0:

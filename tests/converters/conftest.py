@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from converters import Net
-from converters.layers import LAYER_TYPES
+from converters.layers.registry import LAYER_TYPES
 
 
 @pytest.fixture

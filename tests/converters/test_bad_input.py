@@ -42,15 +42,15 @@ BAD_NETS = {
     ),
     "empty": ("# nothing\n", "holds no layer"),
     "deep": ("layer { " + "a { " * 5000, "nest too deeply"),
-    "weights limit": (X + inner_product(outputs=2**24), "weights exceed the limit of 1,073,741,824"),
-    "blob limit": (inputs(x=(2**16, 2**16)), "exceeds the limit of 2,147,483,647"),
+    "weights limit": (X + inner_product(outputs=2**24), "weights would hold .* the limit is 1,073,741,824"),
+    "blob limit": (inputs(x=(2**16, 2**16)), "the limit is 2,147,483,647"),
     "activation limit": (
         inputs(x=(1, 2**29)) + layer("ReLU") + layer("ReLU", "y", "z") + layer("Eltwise", "x z", "sum"),
-        "layer 'z' .*the activations reach 1,610,612,736 values",
+        "layer 'z' .*the activations would hold 1,610,612,736 values",
     ),
     "padding limit": (
         X + layer("Pooling", body="pooling_param { pool: AVE kernel_size: 99999 stride: 99999 pad: 99998 }"),
-        "exceeds the limit",
+        "the limit is",
     ),
 }  # fmt: skip
 

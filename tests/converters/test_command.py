@@ -123,3 +123,9 @@ def test_plugins(run, write, tmp_path, monkeypatch):
     run("--plugin broken.py", error="broken.py:2: ZeroDivisionError")
     run("--plugin layers.py -o out --onnx")
     assert import_model(tmp_path / "out").load()(torch.tensor([3.0]))["y"] == 6
+
+
+def test_outputs_without_a_finite_value_are_not_called_checked(run, write):
+    write(inputs(x=(1, 3)), layer("Log", body="log_param { scale: -1 }"))
+    printed = run("-o out --onnx")
+    assert printed.count("not checked") == 2 and "largest difference" not in printed

@@ -55,6 +55,20 @@ def test_weights_may_come_later(trained, make_net, tmp_path):
     assert net.inputs["x"] == (4, 1, 13, 13)
 
 
+def test_a_second_file_leaves_the_first_ones_weights_protected(trained, make_net, tmp_path):
+    make_net(inputs(x=(4, 1, 13, 13)), convolution(fields="kernel_size: 3")).save(tmp_path / "second")
+    net = make_net(data(), CLASSIFIER, weights=tmp_path / "weights")
+    assert net.load(tmp_path / "second").loaded == ["y"]
+    with pytest.raises(CaffeError, match=r"layer 'fc' .*loaded weights"):
+        net(torch.rand(2, 1, 14, 14), torch.ones(2))
+
+
+def test_the_search_for_a_size_is_not_misled_by_a_name(make_net, tmp_path):
+    layers = convolution(fields="kernel_size: 40", name="speed_limit") + inner_product("y", "fc")
+    make_net(inputs(x=(4, 1, 41, 41)), layers).save(tmp_path / "weights")
+    assert make_net(data(), layers, weights=tmp_path / "weights").assumed == {"x": (4, 1, 41, 41)}
+
+
 def test_without_weights_the_first_call_decides(make_net):
     net = make_net(data(), CLASSIFIER, phase="TRAIN")
     optimizer, feed = torch.optim.SGD(net.parameters(), 0.1), (torch.rand(2, 1, 5, 7), torch.ones(2))

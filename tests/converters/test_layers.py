@@ -143,3 +143,8 @@ class TestUsersLayers:
 
 def test_the_table_of_layers_is_current():
     assert (RECORDINGS.parents[2] / "docs" / "layers.md").read_text() == layer_page()
+
+
+def test_one_stage_may_be_given_as_a_word(make_net):
+    net = make_net(inputs(x=(1, 2)), layer("ReLU", body="include { stage: 'deploy' }"), stages="deploy")
+    assert net.outputs == ["y"]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from converters import CaffeError, Solver
-from converters.average_precision import average_precision
 from converters.formats.weights import read_weights
+from repro.evaluation.average_precision import average_precision
 from tests.converters.support import (
     CASES,
     FORWARD_CASES,

@@ -87,7 +87,8 @@ def test_an_hdf5_solverstate_resumes_like_the_binary_one(tmp_path):
 )
 def test_fillers(filler, mean, deviation):
     blob = torch.empty(200, 100, 2, 2)
-    fill(blob, pb.FillerParameter(**filler), torch.Generator().manual_seed(0))
+    torch.manual_seed(0)
+    fill(blob, pb.FillerParameter(**filler))
     assert blob.mean().item() == pytest.approx(mean, abs=0.02 * deviation)
     assert blob.std().item() == pytest.approx(deviation, rel=0.02)
 
@@ -138,3 +139,16 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
     weights.unlink()
     assert result.returncode == 0, result.stderr
     assert int(result.stdout) * 1024 < 3 * size
+
+
+def test_shared_statistics_stay_shared_in_another_type(make_net):
+    shared = "param { name: 'mean' } param { name: 'variance' } param { name: 'count' }"
+    net = make_net(inputs(x=(2, 3)), *(layer("BatchNorm", "x", top, shared) for top in "ab")).double()
+    assert all(a is b and a.dtype == torch.float64 for a, b in zip(net.params["a"], net.params["b"], strict=True))
+
+
+def test_a_file_too_large_to_open_again_is_not_written(make_net, tmp_path, monkeypatch):
+    monkeypatch.setattr("converters.formats.blobs.MAX_BINARY_BYTES", 10)
+    with pytest.raises(CaffeError, match="save as HDF5"):
+        make_net(inputs(x=(1, 3, 4, 4)), convolution()).save(tmp_path / "large.caffemodel")
+    assert not (tmp_path / "large.caffemodel").exists()

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -25,3 +26,13 @@ def test_an_error_is_one_line():
     result = python("-m", "repro", "data", "no such folder")
     assert result.returncode == 1
     assert result.stderr.count("\n") == 1 and "no such folder" in result.stderr
+
+
+def test_the_scripts_leave_an_environment_that_is_not_theirs(tmp_path):
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv/mine").touch()
+    result = subprocess.run(["bash", tmp_path / "scripts/reproduce_table4.sh"], capture_output=True, text=True)
+    assert result.returncode == 1 and "has no working Python" in result.stderr
+    assert (tmp_path / ".venv/mine").exists()

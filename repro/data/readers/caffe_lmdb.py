@@ -14,7 +14,7 @@ from repro.data.dataset import Dataset, Sample
 from repro.data.files import caffe_errors, child, subfolders
 from repro.data.images import stored_size
 from repro.data.notices import Notices
-from repro.data.readers.classes import MAX_CLASSES, ClassMap, find_label_map
+from repro.data.readers.classes import MAX_CLASSES, find_label_map
 from repro.data.readers.samples import as_boxes, clip_boxes
 from repro.data.readers.splits import choose_splits, split_named
 from repro.errors import ReproError
@@ -31,18 +31,12 @@ def read(folder: Path, notices: Notices) -> Dataset | None:
         return None
     above = [folder.parent] if folder in splits.values() else []
     train, test = choose_splits(splits, folder, notices)
-    return read_databases(folder.name, train, test, find_label_map(folder, *above), notices)
-
-
-def read_databases(
-    name: str, train: Path | None, test: Path | None, classes: ClassMap | None, notices: Notices
-) -> Dataset:
-    """Without a label map, the classes go by their numbers."""
+    classes = find_label_map(folder, *above)  # without one, the classes go by their numbers
     most = len(classes.names) if classes else MAX_CLASSES
     parts = [_samples(path, most, notices) if path else [] for path in (train, test)]
     highest = max((sample.labels.max(initial=0) for part in parts for sample in part), default=0)
     names = classes.names if classes else [str(label) for label in range(1, highest + 1)]
-    return Dataset(name, names, parts[0], parts[1], "voc", layout="LMDB")
+    return Dataset(folder.name, names, parts[0], parts[1], "voc", layout="LMDB")
 
 
 def _samples(path: Path, classes: int, notices: Notices) -> list[Sample]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from converters.formats.prototxt import read_prototxt
-from converters.formats.schema import pb
+from converters.formats.schema import Message, pb
 from repro.data.files import caffe_errors, child, files_in, numbered_lines
 from repro.errors import ReproError
 
@@ -41,10 +41,21 @@ def find_label_map(*folders: Path) -> ClassMap | None:
     return None
 
 
-def read_label_map(path: Path) -> ClassMap:
+def _label_items(path: Path) -> tuple[list[Message], dict[int, str]]:
+    """A label map's entries but the background, and each label's name to show: the first, where it has several."""
     with caffe_errors():
         items = [item for item in read_prototxt(path, pb.LabelMap()).item if item.label]
-    shown = {item.label: item.display_name or item.name for item in reversed(items)}
+    return items, {item.label: item.display_name or item.name for item in reversed(items)}
+
+
+def class_names(labels: Path | None, count: int) -> tuple[str, ...]:
+    """The names of labels 1 to `count` in a label map; a label's number where it has none."""
+    shown = _label_items(labels)[1] if labels else {}
+    return tuple(shown.get(label, str(label)) for label in range(1, count + 1))
+
+
+def read_label_map(path: Path) -> ClassMap:
+    items, shown = _label_items(path)
     if not shown or sorted(shown) != list(range(1, len(shown) + 1)):
         raise ReproError(f"{path}: the labels must run 1, 2, ... without a gap; found {sorted(shown)}")
     labels = {name.casefold(): label for label, name in shown.items()}

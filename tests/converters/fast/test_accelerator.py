@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from converters import Net, Solver
-from converters.fast import accelerator, training
+from converters.fast import replay, training
+from converters.fast.compiled import Compiled
 from converters.fast.inference import TunedNet
 from converters.fast.static_loss import StaticMultiBoxLoss, label_table
 from converters.layers.multibox_loss import MultiBoxLoss
@@ -26,7 +27,7 @@ def stand_ins(monkeypatch):
     # TensorFloat-32 would round the float32 convolutions to ten bits.
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     if DEVICE == "cpu":
-        monkeypatch.setattr(accelerator, "capture_graph", capture)
+        monkeypatch.setattr(replay, "capture_graph", capture)
         # One whole graph also proves that nothing in it reads a value on the host.
         monkeypatch.setattr(training, "compiler_options", lambda *_, **__: {"backend": "eager", "fullgraph": True})
 
@@ -67,7 +68,7 @@ def test_a_failing_compiler_is_left_out():
         raise RuntimeError("no compiler here")
 
     with pytest.warns(UserWarning, match="runs uncompiled"):
-        assert accelerator.Compiled(lambda x: x + 1, backend=broken)(torch.ones(1)) == 2
+        assert Compiled(lambda x: x + 1, backend=broken)(torch.ones(1)) == 2
 
 
 @pytest.mark.parametrize("name", sorted(folder.name for folder in RECORDINGS.glob("mbl_*")))

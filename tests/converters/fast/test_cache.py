@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from converters.fast.native import machine
+from converters.fast.native import compiler
 from converters.fast.native.kernel import Kernel
 from converters.fast.native.language import Pointer
 
@@ -17,13 +17,13 @@ def fill(code, value, *, target: Pointer):
 def start(monkeypatch, tmp_path):
     """Runs the kernel as a new process would, and tells whether that compiled it."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    compiled, compile_, new_engine = [], machine._compile, machine._engine.__wrapped__
-    monkeypatch.setattr(machine, "_compile", lambda module: compiled.append(module) or compile_(module))
+    compiled, compile_, new_engine = [], compiler._compile, compiler._engine.__wrapped__
+    monkeypatch.setattr(compiler, "_compile", lambda module: compiled.append(module) or compile_(module))
 
     def run(value=2.0):
         engine = new_engine()
-        monkeypatch.setattr(machine, "_engine", lambda: engine)
-        monkeypatch.setattr(machine, "_ADDRESSES", {})
+        monkeypatch.setattr(compiler, "_engine", lambda: engine)
+        monkeypatch.setattr(compiler, "_ADDRESSES", {})
         compiled.clear()
         fill.prepare(value, tasks=3)(target=(target := torch.zeros(4)))
         assert target.tolist() == [value] * 3 + [0]
@@ -38,7 +38,7 @@ def test_a_second_start_compiles_nothing(start):
 
 def test_a_damaged_file_is_replaced(start):
     start()
-    (file,) = machine.cache_folder().iterdir()
+    (file,) = compiler.cache_folder().iterdir()
     file.write_bytes(file.read_bytes()[:-20])
     assert [start(), start()] == [True, False]
 

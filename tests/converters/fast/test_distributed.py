@@ -73,7 +73,14 @@ def test_every_batch_is_taken_once(size, iter_size, cuts):
 def test_a_batch_that_cannot_be_shared_is_refused():
     net = pb.NetParameter(layer=[{"name": "data", "data_param": {"batch_size": 8}}])
     with pytest.raises(CaffeError, match="'data': 3 processes cannot share 1 batch"):
-        Team(0, 3, 1).cut_batches(net, "net.prototxt")
+        Team(0, 3, 1).cut_batches(net, "net.prototxt", "TRAIN")
+
+
+@pytest.mark.parametrize("rule", [{"include": [{"phase": "TEST"}]}, {"exclude": [{"phase": "TRAIN"}]}])
+def test_a_test_layers_batch_is_left_alone(rule):
+    net = pb.NetParameter(layer=[{"data_param": {"batch_size": 8}}, {"data_param": {"batch_size": 1}, **rule}])
+    Team(0, 2, 1).cut_batches(net, "net.prototxt", "TRAIN")
+    assert [layer.data_param.batch_size for layer in net.layer] == [4, 1]
 
 
 if __name__ == "__main__":

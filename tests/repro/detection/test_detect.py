@@ -3,15 +3,17 @@
 import csv
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
+import torch
 
 from repro import Detector, ReproError
 from repro.data.load import as_one_class
-from repro.detection.pipeline import read_ahead
+from repro.detection.pipeline import read_ahead, side_by_side
 from repro.evaluation.score import score
 
 
@@ -24,6 +26,7 @@ def test_a_trained_net_finds_vehicles_and_its_detections_score_the_same(net, tra
     file = tmp_path / "found.json"
     direct = json.loads(uav_repro("eval", trained(net), "--data", small_voc, "--detections", file, "--json").stdout)
     assert direct["metrics"]["map"] > 25
+    assert direct["intervals"]["map"][0] < direct["intervals"]["map"][1]
     options = ["--one-class"] * (net == "ganet")
     again = json.loads(uav_repro("eval", "--data", small_voc, "--detections", file, "--json", *options).stdout)
     assert again["metrics"]["map"] == pytest.approx(direct["metrics"]["map"], abs=0.01)
@@ -116,3 +119,53 @@ def test_reading_ahead_is_bounded_and_stops_when_abandoned():
     next(stream)
     stream.close()
     assert len(made) <= 5
+
+
+@pytest.mark.parametrize("net", ["bdig", "ganet"])
+def test_a_runs_prototxt_keeps_the_runs_preprocessing(net, trained, small_voc, uav_repro, tmp_path):
+    run, image = trained(net), small_voc / "JPEGImages/test0.png"
+    uav_repro(
+        "detect", run / "deploy.prototxt", image, "--weights", run / "weights.caffemodel", "--out", tmp_path / "a"
+    )
+    uav_repro("detect", run, image, "--out", tmp_path / "b")
+    assert rows(tmp_path / "a/detections.csv") == rows(tmp_path / "b/detections.csv") != []
+
+
+@pytest.mark.parametrize("name", ["broken.mp4", "broken.jpg"])
+def test_an_unreadable_source_leaves_earlier_results_alone(name, trained, small_voc, uav_repro, tmp_path):
+    uav_repro("detect", trained("ganet"), small_voc / "JPEGImages", "--out", tmp_path / "out", "--no-draw")
+    before = {file: file.read_bytes() for file in (tmp_path / "out").iterdir()}
+    (tmp_path / name).write_text("not a picture")
+    with pytest.raises(ReproError, match="nothing in it could be read"):
+        uav_repro("detect", trained("ganet"), tmp_path / name, "--out", tmp_path / "out")
+    assert {file: file.read_bytes() for file in (tmp_path / "out").iterdir()} == before
+
+
+@pytest.mark.parametrize("net", ["bdig", "ganet"])
+def test_a_stream_gives_what_single_calls_give(net, trained, scenes):
+    detector, images = Detector.load(trained(net)), [sample.read() for sample in scenes.train]
+    for image, (same, found) in zip(images, detector.stream(iter(images)), strict=True):
+        assert same is image and len(found.boxes)
+        np.testing.assert_allclose(found.boxes, detector(image).boxes, atol=1e-2)
+
+
+@pytest.mark.parametrize(("total", "items", "each"), [(2, 9, 1), (8, 9, 2), (5, 9, 5), (8, 1, 8), (8, 3, 4)])
+def test_threads_are_shared_out_and_given_back(total, items, each, request):
+    before = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(before))
+    torch.set_num_threads(total)
+    shares = side_by_side(lambda item: (item, torch.get_num_threads()), range(items), torch.device("cpu"))
+    assert list(shares) == [(item, each) for item in range(items)]
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == total
+
+
+def test_results_before_a_fault_still_arrive():
+    def items():
+        yield from range(3)
+        raise ReproError("broke off")
+
+    arrived = []
+    with pytest.raises(ReproError, match="broke off"):
+        arrived.extend(side_by_side(str, items(), torch.device("cpu")))
+    assert arrived == ["0", "1", "2"]

@@ -7,9 +7,9 @@ import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from converters.average_precision import average_precision
 from converters.layers.detection_evaluate import DetectionEvaluate
 from repro.errors import ReproError
+from repro.evaluation.average_precision import average_precision
 from repro.evaluation.intervals import difference, interval, resample_weights
 from repro.evaluation.score import score
 from tests.repro.evaluation.cases import cell, dataset, found, random_case, sample

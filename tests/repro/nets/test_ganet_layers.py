@@ -5,7 +5,8 @@ import math
 import pytest
 import torch
 
-from repro.nets.ganet_layers import CornerVoting, DiceLoss, GANetTargets, IoULoss, region_means
+from repro.nets.corner_voting import CornerVoting, region_means
+from repro.nets.ganet_maps import DiceLoss, GANetTargets, IoULoss
 
 
 def targets(*boxes, images=1):

@@ -1,6 +1,7 @@
 import csv
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from repro.nets.catalog import NETS
 from repro.tables.catalog import TABLES
 from repro.tables.comparison import compare, judge
+from repro.tables.page import page
 from repro.tables.records import Section, read_sections
 from repro.tables.runner import plan
 from repro.tables.site import render
@@ -18,14 +20,14 @@ ROOT = Path(__file__).parents[3]
 
 
 def test_the_committed_pages_are_what_their_records_render():
-    for name, text in render(ROOT / "results").items():
+    for name, text in render(read_sections(ROOT / "results")).items():
         assert (ROOT / "results" / name).read_text(encoding="utf-8") == text, f"{name}: run `uav-repro render`"
 
 
 def test_every_link_in_the_pages_and_docs_leads_to_a_file():
-    for page in [ROOT / "README.md", *ROOT.glob("results/*.md"), *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    for file in [ROOT / "README.md", *ROOT.glob("results/*.md"), *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", file.read_text(encoding="utf-8")):
+            assert (file.parent / target).exists(), f"{file.name}: {target}"
 
 
 def test_every_table_has_its_script_and_every_net_a_row():
@@ -87,3 +89,27 @@ def test_a_table_from_shards_reuses_rows_and_keeps_other_sections(uav_repro, sma
     assert "0 of 1 runs are finished" in run("ganet7", "a", data=changed).stderr
     assert first in read_sections(tmp_path / "a")
     assert (tmp_path / "a/ganet_table7.md").read_text().count("## Ours: my scenes (real images)") == 2
+
+
+@pytest.mark.parametrize(("data", "stand_in"), [("pucpr", False), ("PUCPR+", False), ("not pucpr+", True)])
+def test_only_the_papers_own_data_is_no_stand_in(data, stand_in):
+    table = TABLES["ganet3"]
+    measured = next(section for section in read_sections(ROOT / "results") if section.shows(table))
+    renamed = replace(measured, conditions=replace(measured.conditions, data=data))
+    assert ("A stand-in" in page(table, [renamed])) == stand_in
+
+
+def test_a_single_row_claims_no_interval():
+    table = TABLES["bdig6"]
+    measured = next(section for section in read_sections(ROOT / "results") if section.shows(table))
+    alone = replace(measured, records={"bdig": measured.records["bdig"][:1]})
+    assert "95% interval" in page(table, [measured]) and "95% interval" not in page(table, [alone])
+
+
+def test_a_readme_of_the_users_own_is_kept(uav_repro, tmp_path):
+    (tmp_path / "records").mkdir()
+    uav_repro("render", "--results", tmp_path), uav_repro("render", "--results", tmp_path)
+    assert not (tmp_path / "overview.md").exists()
+    (tmp_path / "README.md").write_text("# Results")
+    uav_repro("render", "--results", tmp_path)
+    assert (tmp_path / "README.md").read_text() == "# Results" and (tmp_path / "overview.md").exists()

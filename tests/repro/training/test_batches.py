@@ -9,7 +9,8 @@ from repro.data.dataset import Sample
 from repro.nets.catalog import NETS
 from repro.nets.files import net_files
 from repro.profiles import MEAN, PROFILES
-from repro.training.batches import Batches, ObjectSampler, Prefetched, batch_feed
+from repro.training.batches import Batches, ObjectSampler
+from repro.training.feed import Prefetched, batch_feed
 from repro.training.ganet_crops import add_noise, perlin_noise
 
 

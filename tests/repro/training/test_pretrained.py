@@ -104,3 +104,11 @@ def test_narrowing_to_the_same_width_keeps_every_channel_up_to_its_scale(backbon
         a, b = (net.run({"data": x}, [blob])[blob] for net, x in ((wide, images), (student, images / 2)))
     a, b = (F.normalize(x.transpose(0, 1).flatten(1)) for x in (a, b))
     assert (a @ b.T).amax(1).median() > 0.99
+
+
+def test_caffes_resnet_is_refused_by_a_net_with_timms_strides(tmp_path):
+    tiny, from_caffe = replace(FULL, stages=(4,) * 5, resnet_stages=(8,) * 3), Pretrained("resnet50", tmp_path / "net")
+    backbone_net(from_caffe, tiny).save(from_caffe.file)
+    load_pretrained(backbone_net(from_caffe, tiny), from_caffe)
+    with pytest.raises(ReproError, match="'res3a_branch2a' has the stride"):
+        load_pretrained(backbone_net(Pretrained("resnet50"), tiny), from_caffe)

@@ -16,6 +16,7 @@ import pytest
 from converters import CaffeError, Net
 from repro import Detector
 from repro.errors import ReproError
+from repro.nets.files import net_of_folder
 from repro.run_folder import RunFolder
 from repro.training.job import Setup
 from repro.training.snapshots import latest_snapshot, read_log
@@ -181,3 +182,27 @@ def test_a_stored_run_folder_of_format_1_opens(scenes):
     detector = Detector.load(run.path)
     assert (detector.classes, detector.preprocessing.scale, len(read_log(run))) == (("vehicle",), 1 / 64, 25)
     assert detector(scenes.test[0].read(), threshold=0).boxes.shape[1] == 4
+
+
+def test_a_training_split_without_boxes_is_named(small_voc, uav_repro, tmp_path):
+    data = shutil.copytree(small_voc, tmp_path / "data")
+    for file in data.glob("Annotations/trainval*"):
+        file.write_text("<annotation/>")
+    with pytest.raises(ReproError, match="the training split has no boxes"):
+        uav_repro("train", "bdig", "--data", data, "--profile", "demo", "--out", tmp_path / "run")
+    report = uav_repro("data", data)
+    assert report.exit_code == 1 and "the training split has no boxes" in report.stdout
+
+
+def test_a_folder_of_prototxts_stands_for_its_net_until_it_is_edited(uav_repro, tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[3] / "prototxt/bdig", tmp_path / "bdig")
+    assert net_of_folder(folder) == "bdig"
+    (folder / "solver.prototxt").write_text((folder / "solver.prototxt").read_text().replace("0.001", "0.002"))
+    with pytest.raises(ReproError, match=r"name its solver\.prototxt"):
+        uav_repro("train", folder, "--out", tmp_path / "run")
+
+
+@pytest.mark.parametrize(("net", "option"), [("bdig", "--resnet"), ("ganet-resnet50", "--vgg")])
+def test_weights_of_the_other_backbone_are_refused(net, option, uav_repro, tmp_path):
+    with pytest.raises(ReproError, match=f"{option} does not apply to {net}"):
+        uav_repro("train", net, option, "weights.caffemodel", "--out", tmp_path / "run")

@@ -1,56 +1,17 @@
 """On a GPU, a net's many short kernels are launched as one graph. Only the static part of a net can be."""
 
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from converters.errors import first_line
-from converters.fast.plan import Step, is_foreign
-
 Run: TypeAlias = Callable[..., Sequence[Tensor]]
 
-# Layers whose work follows from the shapes alone, and that never wait for the device or copy from the host.
-_STATIC_TYPES = {
-    *("Convolution", "Deconvolution", "ConvolutionDepthwise", "InnerProduct", "BatchNorm", "BN", "Normalize", "LRN"),
-    *("ReLU", "ReLU6", "PReLU", "ELU", "Sigmoid", "TanH", "Exp", "Power", "Softmax", "Dropout"),
-    *("Eltwise", "Scale", "Bias", "Axpy", "Reduction", "MVN"),
-    *("Concat", "Slice", "Split", "Flatten", "Reshape", "Permute", "Crop", "ShuffleChannel"),
-}
 _REPEATS_BEFORE_CAPTURE = 3  # a size that comes once or twice is not worth a graph
-_MOST_VARIANTS = 256
 _MOST_GRAPHS = 8  # each keeps its own activations
-
-
-def is_static(step: Step) -> bool:
-    if is_foreign(step.node):
-        return False
-    module = type(step.node.module).__name__
-    return step.node.type in _STATIC_TYPES or module in ("MaxPool2d", "GlobalPooling")
-
-
-class Compiled:
-    """A function through torch.compile, or as it is where the compiler does not work."""
-
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        self.function, self.compiled = function, torch.compile(function, **options)
-
-    def __call__(self, *arguments: Tensor) -> Any:
-        try:
-            # All nets of a process share this code, and after eight variants torch would stop compiling it.
-            with torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS):
-                return self.compiled(*arguments)
-        except torch._dynamo.exc.TorchDynamoException as error:
-            if self.compiled is self.function:
-                raise
-            self.compiled = self.function
-            result = self.function(*arguments)  # a fault of the net shows here, under its layer's name
-            warnings.warn(f"torch.compile failed, so this runs uncompiled: {first_line(error)}", stacklevel=2)
-            return result
 
 
 def capture_graph(run: Run, inputs: Sequence[Tensor]) -> tuple[Callable[[], None], Sequence[Tensor]]:

@@ -1,0 +1,74 @@
+"""From GANet's maps to boxes. `prototxt2torch` copies this code, so it needs nothing but torch."""
+
+import torch
+from torch import Tensor, nn
+
+from converters.layers.boxes import nms, pairwise_iou
+from converters.layers.detection_output import detection_rows
+from repro.nets.ganet_maps import cell_centres, cores, corner_regions
+
+MAX_CANDIDATES = 50_000
+HALF_SUPPORT = 4  # a box that only this many cells agree on has its score halved
+
+
+def region_means(maps: Tensor, regions: Tensor, stride: int) -> Tensor:
+    """The mean of each of (C, H, W) maps over its own (C, K, 4) regions, from integral images."""
+    integral = nn.functional.pad(maps.double().cumsum(1).cumsum(2), (1, 0, 1, 0))
+    limit = regions.new_tensor([maps.shape[2], maps.shape[1]])
+    edges = (regions / stride - 0.5).ceil()
+    start = edges[..., :2].clamp(min=0).minimum(limit - 1)
+    end = edges[..., 2:].maximum(start + 1).minimum(limit)
+    (x1, y1), (x2, y2) = start.long().unbind(-1), end.long().unbind(-1)
+    c = torch.arange(len(maps), device=maps.device)[:, None]
+    sums = integral[c, y2, x2] - integral[c, y1, x2] - integral[c, y2, x1] + integral[c, y1, x1]
+    return (sums / (end - start).prod(-1)).float()
+
+
+class CornerVoting(nn.Module):
+    """Threshold at `mu`, suppress, then keep boxes with at least `kappa` corners of mean confidence above `epsilon`.
+
+    The bottoms are the input and the maps; the top has DetectionOutput's rows. With `votes`, a second top holds
+    each row's number of reliable corners.
+    """
+
+    def __init__(self, stride: int, mu: float, nms: float, epsilon: float, kappa: int, votes: bool = False) -> None:
+        super().__init__()
+        self.stride, self.mu, self.nms, self.epsilon, self.kappa, self.votes = stride, mu, nms, epsilon, kappa, votes
+
+    def candidates(self, score: Tensor, location: Tensor) -> tuple[Tensor, Tensor]:
+        i, j = (score[0] >= self.mu).nonzero(as_tuple=True)
+        x, y = cell_centres(score.shape[1], score.shape[2], self.stride, score)
+        left, top, right, bottom = location[:, i, j]
+        boxes = torch.stack([x[j] - left, y[i] - top, x[j] + right, y[i] + bottom], 1).nan_to_num()
+        # Dice drives all of a core's cells to 1. Those in the middle of their own box place it best, so they go first.
+        balance = (left.minimum(right) / left.maximum(right) * top.minimum(bottom) / top.maximum(bottom)).sqrt()
+        order = (score[0, i, j] * balance.nan_to_num()).argsort(descending=True, stable=True)[:MAX_CANDIDATES]
+        boxes, confidence = boxes[order], score[0, i, j][order]
+        # Each survivor becomes the mean of the candidates that agree with it.
+        terms = torch.cat([boxes, torch.ones_like(boxes[:, :1])], 1) * confidence[:, None]
+        survivors = boxes[nms(boxes, self.nms)]
+        sums = torch.cat([(pairwise_iou(part, boxes) > 0.5).float() @ terms for part in survivors.split(32)])
+        sums = sums[sums[:, 4] > 0]  # a box without area agrees with none
+        merged, support = sums[:, :4] / sums[:, 4:], sums[:, 4]
+        scores = (
+            region_means(score, cores(merged, self.stride)[None], self.stride)[0] * support / (support + HALF_SUPPORT)
+        )
+        scores, order = scores.sort(descending=True, stable=True)
+        return merged[order], scores
+
+    @torch.no_grad()
+    def forward(
+        self, data: Tensor, score: Tensor, location: Tensor, corners: Tensor | None = None
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        extent = torch.tensor([data.shape[3], data.shape[2]] * 2, device=score.device)
+        rows, votes = [], []
+        for image in range(len(score)):
+            boxes, scores = self.candidates(score[image].float(), location[image].float())
+            reliable = torch.zeros_like(scores)
+            if corners is not None:
+                reliable += (region_means(corners[image], corner_regions(boxes), self.stride) > self.epsilon).sum(0)
+            ids = boxes.new_tensor([image, 1]).expand(len(boxes), 2)
+            rows.append(torch.cat([ids, scores[:, None], boxes / extent], 1)[reliable >= self.kappa])
+            votes.append(reliable[reliable >= self.kappa])
+        detections = detection_rows(rows, len(score), location.float())
+        return (detections, torch.cat(votes)) if self.votes else detections

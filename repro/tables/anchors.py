@@ -1,0 +1,26 @@
+"""BDIG-Net's Table 1, read from Setting-R's prototxt."""
+
+from converters.layers.prior_box import prior_sizes
+from repro.nets.catalog import NETS
+from repro.profiles import PROFILES
+from repro.text import markdown_table
+
+
+def anchors_page() -> str:
+    net = NETS["setting-r"].build("setting-r", PROFILES["paper"]["bdig"], 1, training=False)
+    scales = {
+        layer.name: f"{layer.norm_param.scale_filler.value:g}" for layer in net.layer if layer.type == "Normalize"
+    }
+    rows = []
+    for layer in (layer for layer in net.layer if layer.type == "PriorBox"):
+        param, sizes = layer.prior_box_param, prior_sizes(layer.prior_box_param)
+        ratios = ", ".join(f"{width / height:.3g}" for width, height in sizes)
+        pixels = ", ".join(f"{width:.0f}x{height:.0f}" for width, height in sizes)
+        name, scale = layer.bottom[0].removesuffix("_norm"), scales.get(layer.bottom[0], "none")
+        rows.append([name, f"{param.step:g}", f"{param.min_size[0]:g}", ratios, pixels, scale])
+    header = ["layer", "stride", "size", "ratios (width / height)", "anchors in pixels", "Normalize scale"]
+    source = (
+        "The anchors of Setting-R and of every BDIG-Net row, read from [its prototxt](../prototxt/setting-r/"
+        "deploy.prototxt). They are those of the authors' released nets, and the same in every profile."
+    )
+    return f"# BDIG-Net Table 1: anchors\n\n{source}\n\n{markdown_table(header, rows)}\n"
