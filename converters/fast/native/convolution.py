@@ -48,6 +48,7 @@ def _grain(group: int) -> int:
 def _multiply(
     code: Code,
     across: int,
+    unroll: int,
     stride: int,
     points: Pointer,
     vector_stride: Value,
@@ -56,7 +57,7 @@ def _multiply(
     tiles: Value,
     inputs: Value,
 ) -> None:
-    """At one point: (tiles, inputs) times (inputs, a panel of outputs)."""
+    """At one point: (tiles, inputs) times (inputs, a panel of outputs). `unroll` must divide the inputs."""
     lanes, group, panel = code.lanes, _group_size(across), across * code.lanes
     # The next point's filters may be as far away as main memory, so fetching them is spread over all of this work.
     pace = code.integer(panel).ceil_divide(tiles.ceil_divide(group))
@@ -69,17 +70,20 @@ def _multiply(
         for size in range(grain, group + 1, grain):
             with code.when(needed.equals(size)):
                 block = [[Variable(code.full(0)) for _ in range(across)] for _ in range(size)]
-                for channel in code.loop(inputs):
-                    (ahead + channel * pace).prefetch()
-                    # The next point's tiles are fetched too, a row at each step.
-                    (rows + channel // lanes * vector_stride + channel % lanes * stride + memory.LINE).prefetch()
-                    column = rows + channel // lanes * (vector_stride - lanes) + channel
-                    add_outer_product(
-                        block,
-                        [column + row * stride for row in range(len(block))],
-                        [filters + channel * panel + vector * lanes for vector in range(across)],
-                    )
-                for row, vector in product(range(len(block)), range(across)):
+                for start in code.loop(inputs, lanes):
+                    own = rows + start // lanes * vector_stride
+                    for lane in code.loop((inputs - start).at_most(lanes), unroll):
+                        weights = filters + (start + lane) * panel
+                        for step in range(unroll):
+                            (ahead + (start + lane + step) * pace).prefetch()
+                            # The next point's tiles are fetched too, a row at each step.
+                            (own + lane * stride + (step * stride + memory.LINE)).prefetch()
+                            add_outer_product(
+                                block,
+                                [own + lane + (step + row * stride) for row in range(size)],
+                                [weights + (step * panel + vector * lanes) for vector in range(across)],
+                            )
+                for row, vector in product(range(size), range(across)):
                     (sums + first * across * stride + (row * across + vector) * stride).store(block[row][vector].get())
 
 
@@ -118,6 +122,7 @@ def _convolve(
     # The points are (vectors of inputs, tiles, points, lanes), and the sums (tiles, vectors of a panel, points, lanes).
     stride = tile_stride(scheme, lanes)
     vector_stride = (block | 1) * stride
+    unroll = 1 if ragged_inputs else 2  # with more, LLVM runs out of registers
     zeros = code.scratch
     discarded = zeros + padded.at_least(panels * panel)
     points = discarded + panels * panel
@@ -174,9 +179,8 @@ def _convolve(
             for tile in portion(code, point, scheme.points, count):
                 prefetch(tile, index)
             matrix = filters + (index * scheme.points + point) * (inputs | 1) * panel
-            _multiply(
-                code, across, stride, points + point * lanes, vector_stride, matrix, sums + point * lanes, count, inputs
-            )
+            rows, totals = points + point * lanes, sums + point * lanes
+            _multiply(code, across, unroll, stride, rows, vector_stride, matrix, totals, count, inputs)
         for tile in code.loop(count):
             finish(tile, index * panel)
 
