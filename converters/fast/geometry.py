@@ -12,7 +12,7 @@ from converters.fast.native.tiles import tile_starts
 
 # In tiles multiplied by one point's filters: the time to pack those, and to fetch them from main memory.
 _PACKING, _FETCHING = 5, 30
-# Tiles above 4x4 overflow the registers. Each of their two transforms then costs as much as so many more channels.
+# Tiles of 5x5 overflow the registers. Each of their two transforms then costs as much as so many more channels.
 _LARGE_TRANSFORM = 10
 
 
@@ -87,7 +87,7 @@ def inference_scheme(
 ) -> Scheme:
     """The fastest where packed filters arrive during the products. On a small map, fewer points beat fewer products."""
     plain = [] if pool or geometry.transposed else [schemes.direct(geometry.taps, geometry.stride)]
-    large = [schemes.winograd(tile, 3) for tile in ((6,) if pool else (5, 6))] if geometry.taps == 3 else []
+    large = [schemes.winograd(5, 3)] if geometry.taps == 3 and not pool else []
 
     def cost(scheme: Scheme) -> float:
         transforms = sum(_LARGE_TRANSFORM / count for count in channels) if scheme in large else 0

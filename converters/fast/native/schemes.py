@@ -13,12 +13,11 @@ import numpy as np
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
 # Pairs near 1 keep the powers small: F(4, 3) has a quarter of the rounding error that 0, 1, -1, 2, -2 give.
-# F(5, 3) rounds twice as coarsely as that, and F(6, 3) four times.
+# F(5, 3) has twice that error. F(6, 3) has four times, which on photographs brings a softmax to 8e-5 off `Net`'s.
 _POINTS = {
     4: (0, 1, -1),
     6: (0, 0.625, -0.625, 1.5, -1.5),
     7: (0.3125, -0.3125, 0.875, -0.875, 1.6875, -1.6875),
-    8: (0, 0.5, -0.5, 1, -1, 2, -2),
 }
 
 

@@ -54,17 +54,17 @@ def test_convolution(check_convolution, scheme, shape, outputs, options):
     check_convolution(scheme, shape, outputs, **options)
 
 
-@pytest.mark.parametrize(("tile", "dilation", "pool"), [(5, 1, False), (5, 2, False), (6, 1, False), (6, 1, True)])
-def test_large_tiles(close, tile, dilation, pool):
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_large_tiles(close, dilation):
     x, weight, bias = torch.randn(2, 37, 23, 17), torch.randn(40, 37, 3, 3), torch.randn(40)
     expected = functional.conv2d(x.double(), weight.double(), bias.double(), 1, dilation, dilation)
-    y, _ = convolve(x, pack(weight, schemes.winograd(tile, 3)), bias, (23, 17), dilation, dilation, pool=pool)
-    close(y, functional.max_pool2d(expected, 2, ceil_mode=True) if pool else expected, 3e-5)
+    y, _ = convolve(x, pack(weight, schemes.winograd(5, 3)), bias, (23, 17), dilation, dilation)
+    close(y, expected, 2e-5)
 
 
 @pytest.mark.parametrize(
     ("side", "channels", "pool", "tile"),
-    [(48, 256, False, 6), (40, 512, False, 5), (40, 512, True, 4), (48, 32, False, 4), (12, 512, False, 2)],
+    [(48, 256, False, 4), (40, 512, False, 5), (40, 512, True, 4), (48, 32, False, 4), (12, 512, False, 2)],
 )
 def test_the_tile_suits_the_map(side, channels, pool, tile):
     assert inference_scheme(Geometry(3, 1, 1, 1, False), 1, (side, side), (channels, channels), pool).tile == tile
