@@ -16,10 +16,9 @@ from converters import Net
 from converters.errors import CaffeError, first_line
 from converters.export.onnx_model import export_onnx
 from converters.fast import optimize
-from converters.formats.prototxt import to_text
 from repro.bench.page import EAGER, TUNED
 from repro.bench.peers import PEERS, Engine
-from repro.bench.subjects import deploy_definition, limit_candidates, random_image, random_net, to_heads
+from repro.bench.subjects import deploy_definition, limit_candidates, random_image, random_net, save_files, to_heads
 from repro.bench.timing import in_turn
 from repro.machine import ROOT
 
@@ -82,9 +81,7 @@ def second_start(name: str, profile: str, size: int, rounds: int) -> dict[str, A
     """A new process from its first import to its first frame, with the kernels in the cache."""
     net = random_net(deploy_definition(name, profile, size))
     with TemporaryDirectory() as folder:
-        deploy, weights = Path(folder, "deploy.prototxt"), Path(folder, "weights.caffemodel")
-        deploy.write_text(to_text(net.definition))
-        net.save(weights)
+        deploy, weights = save_files(net, Path(folder))
         net.optimized()(data=random_image(size))  # fills the cache
         scripts = {"import torch": "import torch", "first frame": _FIRST_FRAME}
         runs = {

@@ -8,6 +8,7 @@ from repro.text import markdown, markdown_table
 Part: TypeAlias = Mapping[str, Any]
 
 TUNED, EAGER = "tuned", "PyTorch eager"
+ALONE, DRAWING, NOT_DRAWING = "net alone", "detect", "detect --no-draw"
 _TITLES = {"bdig": "BDIG-Net", "refinedet": "RefineDet", "ganet": "GANet"}
 _NOT_MEASURED = "not measured"
 
@@ -32,6 +33,10 @@ def _data_share(row: Part) -> float:
     return float((row["data_ms"] + row["matching_ms"]) / (row["data_ms"] + row["ms"][row["default"]]))
 
 
+def _of_own_rate(row: Part, command: str) -> float:
+    return float(row["ms"][ALONE] / row["ms"][command])
+
+
 def _goal(what: str, values: Sequence[float], limit: float, form: str, at_least: bool) -> list[str]:
     """A goal is met only if every one of its measurements meets it."""
     goal = f"{'at least' if at_least else 'at most'} {form.format(limit)}"
@@ -49,6 +54,8 @@ def _goals(cpu: Part, gpu: Part) -> str:
         [row for row in gpu.get(key, ()) if row["net"] == "bdig"] for key in ("inference", "training")
     )
 
+    video = [_of_own_rate(row, DRAWING) for row in cpu.get("video", ())]
+
     def ratios(rows: Sequence[Part], profile: str) -> list[float]:
         return [_over_eager(row, row["default"]) for row in rows if row["profile"] == profile]
 
@@ -59,6 +66,7 @@ def _goals(cpu: Part, gpu: Part) -> str:
         _goal("CPU training over eager PyTorch, full width", ratios(steps, "paper"), 2, times, True),
         _goal("CPU training over eager PyTorch, `cpu` profile", ratios(steps, "cpu"), 1.5, times, True),
         _goal("Data, matching and mining in a CPU step", [_data_share(row) for row in steps], 0.15, "{:.1%}", False),
+        _goal("`detect` on video, as a share of the net's own frame rate", video, 0.85, "{:.0%}", True),
         _goal("GPU: BDIG-Net's frame, NMS included", [row["ms"][TUNED] for row in gpu_frames], 2, "{:.2f} ms", False),
         _goal("GPU: training over eager PyTorch", ratios(gpu_steps, "paper"), 2, times, True),
         _goal("GPU: images a second", [row["images_per_second"] for row in gpu_steps], 1000, "{:,.0f}", True),
@@ -125,6 +133,40 @@ def _cpu(part: Part) -> list[str]:
         "on PyTorch's. Data is making one augmented batch from decoded images. Matching is the whole forward pass of "
         "the MultiBoxLoss layers, or drawing GANet's targets. Their share is of the float32 step plus the data.",
         _training(steps, shares),
+        *(_video(part["video"]) if part.get("video") else ()),
+    ]
+
+
+def _video(rows: Sequence[Part]) -> list[str]:
+    lines = []
+    for row in rows:
+        cells = [
+            _title(row),
+            f"`{row['profile']}`",
+            "{}x{}".format(*row["size"]),
+            str(row["frames"]),
+            _ms(row["ms"][ALONE]),
+        ]
+        for command in (DRAWING, NOT_DRAWING):
+            cells += [_ms(row["ms"][command]), f"{_of_own_rate(row, command):.0%}"]
+        lines.append(cells)
+    header = [
+        "net",
+        "profile",
+        "video",
+        "frames",
+        ALONE,
+        "`detect`",
+        "of the net's rate",
+        "`--no-draw`",
+        "of the net's rate",
+    ]
+    return [
+        "### Video",
+        "Milliseconds a frame on a clip of generated scenes, with random weights and about 25 boxes a frame. The net "
+        "alone is one call of `Detector` for each decoded frame. `detect` also decodes, draws, encodes, and writes its "
+        "files and plot; it can pass 100% because it works on several frames at once.",
+        markdown_table(header, lines, text_columns=3),
     ]
 
 

@@ -7,6 +7,7 @@ import torch
 
 import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
 from converters import Net
+from converters.formats.prototxt import to_text
 from converters.formats.schema import Message
 from converters.layers.detection_output import DetectionOutput
 from repro.data.known import XDUAV_CLASSES
@@ -57,6 +58,14 @@ def limit_candidates(net: Net, image: torch.Tensor) -> None:
         if isinstance(node.module, DetectionOutput) and len(node.bottoms) > 3:
             (objectness,) = net.run({"data": image}, node.bottoms[3:4]).values()
             node.module.objectness_threshold = float(objectness.reshape(-1, 2)[:, 1].quantile(0.98))
+
+
+def save_files(net: Net, folder: Path) -> tuple[Path, Path]:
+    """Its deploy.prototxt and caffemodel."""
+    deploy, weights = folder / "deploy.prototxt", folder / "weights.caffemodel"
+    deploy.write_text(to_text(net.definition))
+    net.save(weights)
+    return deploy, weights
 
 
 def random_image(size: int) -> torch.Tensor:

@@ -10,6 +10,7 @@ import torch
 
 from repro import machine
 from repro.bench import inference, peers, training
+from repro.bench.footage import Clip, video_times
 from repro.bench.training import Case
 from repro.data.dataset import Sample
 from repro.data.scenes import generated_scenes
@@ -21,6 +22,7 @@ class Suite:
     profile: str  # of those nets
     rounds: int
     training: tuple[Case, ...]
+    clips: tuple[Clip, ...] = ()
     scenes: int = 8
     steps: int = 0  # over which the throughput is taken
 
@@ -42,6 +44,11 @@ CPU = Suite(
         Case("ganet", "cpu", 8, 15),
         Case("bdig", "paper", 2, 3),
         Case("ganet", "paper", 2, 3),
+    ),
+    clips=(
+        Clip("bdig", "paper", (1920, 1080), 50),
+        Clip("bdig", "cpu", (640, 512), 300),
+        Clip("bdig", "cpu", (1920, 1080), 300),
     ),
 )
 GPU = Suite(
@@ -80,8 +87,9 @@ def measure_cpu(suite: Suite) -> dict[str, Any]:
     net, size = suite.frames[0]
     measured = {
         "inference": sorted(frames, key=lambda row: (row["net"], row["size"])),
-        "start": _progress(inference.second_start(net, suite.profile, size, min(suite.rounds, 3))),
+        "start": _progress(inference.second_start(net, suite.profile, size, min(suite.rounds, 5))),
         "training": [_progress(training.step_times(case, samples, torch.device("cpu"))) for case in suite.training],
+        "video": [_progress(video_times(clip, samples)) for clip in suite.clips],
     }
     return _conditions(suite, began) | measured
 

@@ -50,6 +50,16 @@ def read_frames(path: Path) -> Iterator[np.ndarray]:
 
 
 @contextmanager
+def video_writer(path: Path, rate: float, size: tuple[int, int]) -> Iterator[cv2.VideoWriter]:
+    """For frames of this width and height. MPEG-4 is the one compact codec that OpenCV's own packages encode."""
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), rate, size)
+    try:
+        yield writer
+    finally:
+        writer.release()
+
+
+@contextmanager
 def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
     # As an absolute path, no name is taken for a URL or a pattern of images.
     video = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG)

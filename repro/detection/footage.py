@@ -13,7 +13,7 @@ from converters.formats.files import replacing, write_atomically
 from repro.data.dataset import Detections
 from repro.data.drawing import draw_boxes
 from repro.data.images import read_image
-from repro.data.video import read_frames, video_facts
+from repro.data.video import read_frames, video_facts, video_writer
 from repro.detection.attention import attention_blobs, attention_view
 from repro.detection.detector import Detector
 from repro.detection.pipeline import side_by_side
@@ -119,9 +119,7 @@ class _Footage:
 
     def _writer(self, stack: ExitStack, source: Source, rate: float, frame: np.ndarray) -> cv2.VideoWriter:
         scratch = stack.enter_context(replacing(self.out / "boxes" / f"{source.name}.mp4"))
-        writer = cv2.VideoWriter(str(scratch), cv2.VideoWriter.fourcc(*"mp4v"), rate, frame.shape[1::-1])
-        stack.callback(writer.release)
-        return writer
+        return stack.enter_context(video_writer(scratch, rate, frame.shape[1::-1]))
 
     def _failed(self, error: ReproError) -> None:
         print(f"error: {error}", file=sys.stderr)

@@ -7,10 +7,19 @@ import torch
 
 from repro import machine
 from repro.bench import command, inference, page, suite, timing
+from repro.bench.footage import Clip
 from repro.bench.training import Case
 from repro.errors import ReproError
 
-TINY = suite.Suite((("refinedet", 64),), "demo", rounds=1, training=(Case("bdig", "demo", 1, 1),), scenes=1, steps=1)
+TINY = suite.Suite(
+    (("refinedet", 64),),
+    "demo",
+    rounds=1,
+    training=(Case("bdig", "demo", 1, 1),),
+    clips=(Clip("bdig", "demo", (96, 64), 3, 1),),
+    scenes=1,
+    steps=1,
+)
 RECORD = {
     "cpu": {
         **{"hardware": "a CPU", "commit": "abc", "date": "2025-01-01", "versions": {}, "rounds": 5, "seconds": 9},
@@ -43,6 +52,15 @@ def test_verdicts_follow_from_the_figures():
     assert text.count("OpenVINO did not run BDIG-Net: not installed") == 1
 
 
+def test_the_video_rate_is_judged_with_drawing():
+    clip = {"net": "bdig", "profile": "paper", "size": [640, 512], "frames": 9}
+    times = {"net alone": 8, "detect": 10, "detect --no-draw": 5}
+    text = page.render({"cpu": RECORD["cpu"] | {"video": [clip | {"ms": times}]}})
+    assert cells(text, "`detect` on video") == ["at least 85%", "80%", "no (0 of 1)"]
+    assert cells(text, "BDIG-Net | `paper`")[-1] == "160%"
+    assert cells(page.render(RECORD), "`detect` on video")[1] == "not measured"
+
+
 def test_contestants_take_turns_and_warming_up_is_left_out(monkeypatch):
     order, times = [], iter([100, 100, 2, 1, 3, 4, 6, 50])
     monkeypatch.setattr(timing, "milliseconds", lambda run: run() or next(times))
@@ -65,6 +83,7 @@ def test_the_command_writes_the_page_from_its_record(tmp_path, monkeypatch):
     (frame,), (step,) = record["cpu"]["inference"], record["cpu"]["training"]
     assert {"PyTorch eager", "ONNX Runtime", "OpenCV", "tuned"} <= set(frame["ms"]) and frame["difference"] < 1e-4
     assert "off by" in frame["absent"]["wrong"] and "wrong" not in frame["ms"]
+    assert min(record["cpu"]["video"][0]["ms"].values()) > 0
     assert min(step["data_ms"], step["matching_ms"], gpu["training"][0]["images_per_second"]) > 0
 
 

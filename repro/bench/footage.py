@@ -1,0 +1,68 @@
+"""`detect` on a video, against its net alone on frames that are already decoded."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from repro.bench.page import ALONE, DRAWING, NOT_DRAWING
+from repro.bench.subjects import deploy_definition, limit_candidates, random_net, recipe_of, save_files
+from repro.bench.timing import in_turn
+from repro.data.dataset import Sample
+from repro.data.known import XDUAV_CLASSES
+from repro.data.video import read_frames, video_writer
+from repro.detection.detector import Detector
+from repro.detection.footage import detect_footage
+from repro.profiles import MEAN
+from repro.run_folder import Preprocessing
+
+_BOXES = 25  # in a frame, roughly
+_DISTINCT_FRAMES = 16  # that are held in memory for the net alone
+
+
+class Clip(NamedTuple):
+    net: str
+    profile: str
+    size: tuple[int, int]  # width, height
+    frames: int
+    rounds: int = 3
+
+
+def _write_clip(path: Path, clip: Clip, samples: Sequence[Sample]) -> None:
+    """The camera pans over a patchwork of scenes, a pixel a frame."""
+    width, height = clip.size
+    strip = np.hstack([sample.read() for sample in samples])
+    ground = np.tile(strip, (height // strip.shape[0] + 1, (width + clip.frames) // strip.shape[1] + 1, 1))
+    with video_writer(path, 25, clip.size) as writer:
+        for left in range(clip.frames):
+            writer.write(np.ascontiguousarray(ground[:height, left : left + width]))
+
+
+def _detector(clip: Clip, folder: Path, frame: np.ndarray) -> Detector:
+    recipe = recipe_of(clip.net, clip.profile)
+    files = save_files(random_net(deploy_definition(clip.net, clip.profile, recipe.size)), folder)
+    detector = Detector(*files, Preprocessing(MEAN, 1 / 64, (recipe.size, recipe.size)), XDUAV_CLASSES, threshold=0)
+    limit_candidates(detector.net, detector.prepare(frame))
+    detector.threshold = float(detector(frame).scores[:_BOXES].min(initial=1))
+    return detector
+
+
+def video_times(clip: Clip, samples: Sequence[Sample]) -> dict[str, Any]:
+    """Milliseconds a frame, with all that `detect` does once its net is loaded."""
+    with TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
+        video, out = Path(scratch, "clip.mp4"), Path(scratch, "out")
+        _write_clip(video, clip, samples)
+        frames = list(islice(read_frames(video), _DISTINCT_FRAMES))
+        detector = _detector(clip, Path(scratch), frames[0])
+        contestants = {
+            ALONE: lambda: [detector(frame) for frame in islice(cycle(frames), clip.frames)],
+            DRAWING: lambda: detect_footage(detector, video, out),
+            NOT_DRAWING: lambda: detect_footage(detector, video, out, draw=False),
+        }
+        times = {name: round(ms / clip.frames, 3) for name, ms in in_turn(contestants, clip.rounds).items()}
+    return {"net": clip.net, "profile": clip.profile, "size": clip.size, "frames": clip.frames, "ms": times}
