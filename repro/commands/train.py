@@ -45,8 +45,9 @@ def train(
 
     net = net_of_folder(Path(net)) if net not in NETS and Path(net).is_dir() else net
     if net in NETS:
-        unused = {"resnet": resnet} if NETS[net].backbone == "vgg16" else {"vgg": vgg}
-        _refuse(net, weights=weights, **unused)
+        _refuse(net, weights=weights)
+        if not (vgg and resnet):  # the other backbone's weights alone would leave the net with timm's
+            _refuse(net, **{"resnet": resnet} if NETS[net].backbone == "vgg16" else {"vgg": vgg})
         changes = {"iterations": iterations, "batch": batch}
         setup = options.make_setup(data, profile, one_class, {"vgg16": vgg, "resnet50": resnet}, changes)
         job = setup.job(net, seed or 0)

@@ -75,16 +75,21 @@ class Detector:
         rows = self.rows(image if isinstance(image, np.ndarray) else read_image(Path(image)))
         return as_detections(rows[rows[:, 5] > (self.threshold if threshold is None else threshold)])
 
+    @property
+    def frames_at_once(self) -> int:
+        """All take turns at the interpreter, and for a net that keeps an image's size each may hold gigabytes."""
+        return 1 if self.net.device.type != "cpu" else 4 if self.preprocessing.size else 2
+
     def stream(self, images: Iterable[Image]) -> Iterator[tuple[Image, Detections]]:
         """Each image with its detections, in order. Faster than a call for each: several are worked on at once."""
-        return side_by_side(lambda image: (image, self(image)), images, self.net.device)
+        return side_by_side(lambda image: (image, self(image)), images, self.frames_at_once)
 
     def detect_all(self, samples: Sequence[Sample]) -> list[Detections]:
         """Every detection of each sample, however low its score."""
         return list(map(as_detections, self.all_rows(samples)))
 
     def all_rows(self, samples: Sequence[Sample]) -> list[np.ndarray]:
-        return list(side_by_side(lambda sample: self.rows(sample.read()), samples, self.net.device))
+        return list(side_by_side(lambda sample: self.rows(sample.read()), samples, self.frames_at_once))
 
     def rows(self, image: np.ndarray) -> np.ndarray:
         """(K, 7): corners in pixels, label, score, and the number of reliable corners where the net votes."""

@@ -70,7 +70,9 @@ class _Footage:
 
     def images(self, sources: list[Source]) -> None:
         task = self.progress.add_task("images", total=len(sources), visible=bool(sources))
-        for source, found in zip(sources, side_by_side(self._image, sources, self.detector.net.device), strict=True):
+        for source, found in zip(
+            sources, side_by_side(self._image, sources, self.detector.frames_at_once), strict=True
+        ):
             if isinstance(found, ReproError):
                 self._failed(found)
             else:

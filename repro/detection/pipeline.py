@@ -1,6 +1,7 @@
 """Working on several items at once, in bounded memory and with the results in order."""
 
 import queue
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +13,15 @@ import torch
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MOST_WORKERS = 4  # each holds a frame's activations, and all take turns at the interpreter
 
-
-def side_by_side(work: Callable[[T], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
-    """Like `map`, with the items produced ahead, and torch's CPU threads shared out between several of them.
+def side_by_side(work: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R]:
+    """Like `map`, with the items produced ahead, and torch's CPU threads shared out between up to `most` of them.
 
     On one image the threads wait for each other at every layer, and all but one of them for Python.
     """
     threads = torch.get_num_threads()
-    most = min(len(items), _MOST_WORKERS) if isinstance(items, Sized) else _MOST_WORKERS
-    workers = max(count for count in range(1, max(most, 1) + 1) if threads % count == 0) if device.type == "cpu" else 1
+    most = min(len(items), most) if isinstance(items, Sized) else most
+    workers = max(count for count in range(1, max(most, 1) + 1) if threads % count == 0)
 
     def take_share() -> None:
         torch.get_num_threads()  # a thread's first use of torch would undo the next line
@@ -64,4 +63,5 @@ def read_ahead(items: Iterable[T], depth: int) -> Generator[T, None, None]:
         abandoned.set()
         while not ready.empty():
             ready.get()
-        thread.join()
+        if not sys.is_finalizing():  # by then the thread can no longer run
+            thread.join()

@@ -154,7 +154,7 @@ def test_threads_are_shared_out_and_given_back(total, items, each, request):
     before = torch.get_num_threads()
     request.addfinalizer(lambda: torch.set_num_threads(before))
     torch.set_num_threads(total)
-    shares = side_by_side(lambda item: (item, torch.get_num_threads()), range(items), torch.device("cpu"))
+    shares = side_by_side(lambda item: (item, torch.get_num_threads()), range(items), 4)
     assert list(shares) == [(item, each) for item in range(items)]
     with ThreadPoolExecutor(1) as later:
         assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == total
@@ -167,5 +167,5 @@ def test_results_before_a_fault_still_arrive():
 
     arrived = []
     with pytest.raises(ReproError, match="broke off"):
-        arrived.extend(side_by_side(str, items(), torch.device("cpu")))
+        arrived.extend(side_by_side(str, items(), 4))
     assert arrived == ["0", "1", "2"]
