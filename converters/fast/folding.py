@@ -53,4 +53,3 @@ def fold_affine_layers(plan: Plan) -> None:
                 weight *= factor.reshape(-1, 1, 1, 1)
             bias = module.bias = nn.Parameter(term.clone() if bias is None else bias * factor + term)
             plan.absorb(step, reader)
-        module.weight.data = weight.contiguous(memory_format=torch.channels_last)

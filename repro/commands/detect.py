@@ -46,10 +46,12 @@ def detect(
         raise ReproError(f"{run}: a run folder has its own --weights, --labels, --mean and --scale")
     else:
         detector = Detector.load(run)
-    if frame and tile and min(frame) < 32:
-        raise ReproError("--frame: a tile needs at least 32 pixels a side")
-    if frame or not tile:
-        detector.preprocessing = replace(detector.preprocessing, frame=frame if tile else None)
+    if not tile:
+        detector.preprocessing = replace(detector.preprocessing, frame=None)
+    elif frame:
+        if min(frame) < 32:
+            raise ReproError("--frame: a tile needs at least 32 pixels a side")
+        detector.preprocessing = replace(detector.preprocessing, frame=frame)
     if threshold is not None:
         detector.threshold = threshold
     if detect_footage(detector, source, out, draw, attention):

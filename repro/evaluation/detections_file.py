@@ -46,7 +46,7 @@ class RowWriter:
 
 def sized_boxes(boxes: np.ndarray, decimals: int) -> list[Any]:
     """Rows of x, y, width and height, from corners."""
-    return list(np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64).round(decimals).tolist())
+    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64).round(decimals).tolist()
 
 
 def write_detections(path: Path, ids: Sequence[str], detections: Sequence[Detections], classes: Sequence[str]) -> None:
@@ -90,7 +90,7 @@ def read_detections(path: Path, dataset: Dataset) -> list[Detections]:
 
 
 def _looked_up(find: Callable[[Any], int], values: list[Any]) -> np.ndarray:
-    keys = [value if type(value) is str else (repr(value),) for value in values]  # 1 stays apart from "1" and true
+    keys = list(map(repr, values))  # keeps 1 apart from "1" and true
     found = {key: find(value) for key, value in dict(zip(keys, values, strict=True)).items()}
     return np.array([found[key] for key in keys], np.int64)
 

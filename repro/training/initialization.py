@@ -37,8 +37,7 @@ def load_pretrained(net: Net, source: Pretrained) -> None:
     """Load a full-width backbone. Each of its layers in the net must be in the file."""
     weights, backbone = source.read(), backbone_net(source, PROFILES["paper"]["bdig"])
     needed = set(backbone.params) - {backbones.SIZE_ONLY}
-    if source.backbone == "resnet50":
-        _require_same_strides(net, backbone, source)
+    _require_same_strides(net, backbone, source)
     if missing := [name for name in net.params if name in needed and name not in weights]:
         raise ReproError(f"{source.file}: has no layer {missing[0]!r}; is it {source.backbone}?")
     net.load(weights, source.origin)

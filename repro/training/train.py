@@ -61,14 +61,15 @@ def open_solver(job: Job, run: RunFolder) -> Solver:
 
 def _require_free(job: Job, run: RunFolder) -> None:
     if run.info_file.exists():
-        # A run that stopped before its first update, for want of weights say, has nothing to lose.
-        progressed = (
-            run.weights.exists() or any(run.path.glob("weights_iter_*")) or (run.log.exists() and read_log(run))
-        )
-        if run.read_info().key != job.info.key and progressed:
+        if run.read_info().key != job.info.key and _has_progressed(run):
             raise ReproError(f"{run.path}: holds a run of another net, other data or other settings; use a new folder")
     elif run.path.exists() and any(path.name[0] != "." and path.suffix != ".lock" for path in run.path.iterdir()):
         raise ReproError(f"{run.path}: is not empty and not a run folder; use a new folder")
+
+
+def _has_progressed(run: RunFolder) -> bool:
+    """A run that stopped before its first update, for want of weights say, has nothing to lose."""
+    return run.weights.exists() or any(run.path.glob("weights_iter_*")) or (run.log.exists() and bool(read_log(run)))
 
 
 def _iterate(
