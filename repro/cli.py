@@ -6,12 +6,12 @@ import typer
 
 from converters.errors import CaffeError
 from converters.process import tune_for_command
-from repro.bench.command import bench
+from repro.commands.bench import bench
+from repro.commands.data import data
 from repro.commands.detect import detect
 from repro.commands.evaluate import evaluate
 from repro.commands.table import prototxt, render, table
 from repro.commands.train import train
-from repro.data.command import data
 from repro.errors import ReproError
 
 app = typer.Typer(

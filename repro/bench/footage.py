@@ -12,7 +12,6 @@ import numpy as np
 
 from repro.bench.page import ALONE, DRAWING, NOT_DRAWING
 from repro.bench.subjects import deploy_definition, limit_candidates, random_net, recipe_of, save_files
-from repro.bench.timing import in_turn
 from repro.data.dataset import Sample
 from repro.data.known import XDUAV_CLASSES
 from repro.data.video import read_frames, video_writer
@@ -20,6 +19,7 @@ from repro.detection.detector import Detector
 from repro.detection.footage import detect_footage
 from repro.profiles import MEAN
 from repro.run_folder import Preprocessing
+from repro.timing import in_turn
 
 _BOXES = 25  # in a frame, roughly
 _DISTINCT_FRAMES = 16  # that are held in memory for the net alone

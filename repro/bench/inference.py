@@ -19,8 +19,8 @@ from converters.fast import optimize
 from repro.bench.page import EAGER, TUNED
 from repro.bench.peers import PEERS, Engine
 from repro.bench.subjects import deploy_definition, limit_candidates, random_image, random_net, save_files, to_heads
-from repro.bench.timing import in_turn
 from repro.machine import ROOT
+from repro.timing import in_turn
 
 _AGREEMENT = 1e-2  # a peer further off than this is not computing the same net
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
-import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
+import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Net
 from converters.formats.prototxt import to_text
 from converters.formats.schema import Message
 from converters.layers.detection_output import DetectionOutput
 from repro.data.known import XDUAV_CLASSES
 from repro.detection.detector import OUTPUT_LAYERS
-from repro.nets.catalog import NETS
+from repro.families.catalog import NETS
 from repro.profiles import PROFILES, Recipe
 
 

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
+import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Solver
 from converters.fast.precision import choose_precision
 from converters.layers.multibox_loss import MultiBoxLoss
 from repro.bench.page import EAGER
 from repro.bench.subjects import recipe_of
-from repro.bench.timing import in_turn, milliseconds
 from repro.data.dataset import Sample
 from repro.data.known import XDUAV_CLASSES
-from repro.nets.catalog import NETS
-from repro.nets.files import net_files
-from repro.nets.ganet_maps import GANetTargets
+from repro.families.catalog import NETS
+from repro.families.files import net_files
+from repro.families.ganet.maps import GANetTargets
+from repro.timing import in_turn, milliseconds
 from repro.training.feed import batch_feed
 
 

@@ -69,6 +69,6 @@ def prototxt(out: Annotated[Path, Option(metavar="DIR", help="Gets one folder fo
     \b
     uav-repro prototxt --out prototxt
     """
-    from repro.nets.files import write_paper_files
+    from repro.families.files import write_paper_files
 
     write_paper_files(out)

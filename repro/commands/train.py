@@ -34,13 +34,13 @@ def train(
     uav-repro train models/refinedet/solver.prototxt --weights vgg.caffemodel --out runs/job
     """
     from repro import machine
+    from repro.backbones.pretrained import Pretrained
     from repro.data.load import load_dataset
     from repro.data.verification import verify
-    from repro.nets.catalog import NETS
-    from repro.nets.files import net_of_folder
+    from repro.families.catalog import NETS
+    from repro.families.files import net_of_folder
     from repro.run_folder import RunFolder
     from repro.training.caffe_job import caffe_job
-    from repro.training.pretrained import Pretrained
     from repro.training.train import train as run_job
 
     net = net_of_folder(Path(net)) if net not in NETS and Path(net).is_dir() else net

@@ -1,17 +1,15 @@
 """What a data set holds and what is doubtful about it, as tables and lines."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from repro.data.coverage import MATCH, best_anchor_overlaps
 from repro.data.dataset import Dataset, Sample
 from repro.data.verification import Inspection
-from repro.nets.anchors import SETTING_R
 
 
 def split_table(dataset: Dataset) -> Table:
@@ -29,14 +27,15 @@ def split_table(dataset: Dataset) -> Table:
     return table
 
 
-def class_table(dataset: Dataset, input_size: int) -> Table:
+def class_table(dataset: Dataset, input_size: int, has_anchor: Callable[[np.ndarray, int], np.ndarray]) -> Table:
+    """`has_anchor` tells which boxes, in the pixels of an input of that size, some anchor of the net matches."""
     table = _table("class", "train", "test", "size in the image", f"size at {input_size}", "matched")
     samples = [*dataset.train, *dataset.test]
     boxes = np.concatenate([sample.boxes for sample in samples])
     labels = np.concatenate([sample.labels for sample in samples])
     image_sizes = np.repeat([sample.size * 2 for sample in samples], [len(sample.boxes) for sample in samples], 0)
     warped = boxes * input_size / image_sizes
-    matched = best_anchor_overlaps(warped, input_size, SETTING_R) >= MATCH
+    matched = has_anchor(warped, input_size)
     in_train = np.arange(len(boxes)) < sum(len(sample.boxes) for sample in dataset.train)
     rows = [(name, labels == label) for label, name in enumerate(dataset.classes, 1)]
     for name, chosen in [*rows, ("all", labels > 0)] if len(rows) > 1 else rows:
@@ -49,7 +48,7 @@ def class_table(dataset: Dataset, input_size: int) -> Table:
 def class_table_key(input_size: int) -> str:
     return (
         "size: the root of a box's area in pixels, as median (5th-95th percentile).\n"
-        f"matched: boxes with IoU {MATCH} or more to one of BDIG-Net's anchors, at {input_size}x{input_size}."
+        f"matched: boxes with IoU 0.5 or more to one of BDIG-Net's anchors, at {input_size}x{input_size}."
     )
 
 

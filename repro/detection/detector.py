@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
+import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Net
 from converters.formats.prototxt import read_net
 from repro.data.dataset import Detections, Sample

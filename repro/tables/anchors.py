@@ -1,7 +1,7 @@
 """BDIG-Net's Table 1, read from Setting-R's prototxt."""
 
 from converters.layers.prior_box import prior_sizes
-from repro.nets.catalog import NETS
+from repro.families.catalog import NETS
 from repro.profiles import PROFILES
 from repro.text import markdown_table
 

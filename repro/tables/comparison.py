@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repro.nets.catalog import NETS
+from repro.families.catalog import NETS
 from repro.tables.records import Section
 from repro.tables.table import Claim, Row, Table
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
 
-from repro.bench.timing import milliseconds
 from repro.run_folder import RunFolder
+from repro.timing import milliseconds
 from repro.training.job import Job
 from repro.training.train import open_solver
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from repro import machine
-from repro.bench.timing import milliseconds
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
 from repro.detection.detector import Detector, as_detections, as_vehicles
@@ -16,6 +15,7 @@ from repro.evaluation.counting import best_count_threshold, calibration_samples
 from repro.evaluation.score import score
 from repro.run_folder import RunFolder
 from repro.tables.records import Record
+from repro.timing import milliseconds
 from repro.training.snapshots import read_log
 
 RESAMPLES = 200

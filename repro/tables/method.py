@@ -5,7 +5,7 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from repro.nets.catalog import NETS
+from repro.families.catalog import NETS
 from repro.profiles import FINISH_SHARE, PROFILES, Recipe
 from repro.tables.records import Record, Section
 from repro.tables.table import PAPERS, Table

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Row:
     label: str
-    net: str  # a name in repro.nets.catalog
+    net: str  # a name in repro.families.catalog
     paper: tuple[float | None, ...] = ()  # under the table's paper_columns
     kappa: int | None = None  # scores the net with this kappa in place of its own
 

@@ -10,8 +10,8 @@ from torch.utils.data import Dataset
 from converters.data.transform import Transform, image_blob, label_blob
 from converters.layers import Layer
 from repro.data.dataset import Sample
+from repro.families.ganet.crops import GanetCrops
 from repro.profiles import MEAN
-from repro.training.ganet_crops import GanetCrops
 
 IMAGE_CACHE_BYTES = 1200 << 20
 CROWD, RARE = 0.6, 0.2  # a box's weight is (boxes in its image) ** -CROWD * (its class's share) ** -RARE

@@ -7,16 +7,16 @@ from converters.formats.files import locate
 from converters.formats.prototxt import read_prototxt, to_text
 from converters.formats.schema import Message, pb
 from converters.solver_file import named_net, starting_weights, train_net_source
+from repro.backbones.initialization import load_pretrained
+from repro.backbones.pretrained import Pretrained, file_digest
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
 from repro.errors import ReproError
-from repro.nets.files import label_map
+from repro.families.files import label_map
 from repro.run_folder import RunInfo
 from repro.training.caffe_detector import find_deployment
 from repro.training.caffe_tests import run_test_net
-from repro.training.initialization import load_pretrained
 from repro.training.job import Job, digest
-from repro.training.pretrained import Pretrained, file_digest
 
 _NET_FIELDS = ("train_net", "train_net_param", "test_net", "test_net_param", "net", "net_param")
 

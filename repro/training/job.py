@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from converters import Net, Solver
+from repro.backbones.initialization import load_narrowed, load_pretrained
+from repro.backbones.pretrained import Pretrained
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
 from repro.data.verification import missing_boxes, raise_first
 from repro.errors import ReproError
-from repro.nets.catalog import NETS
-from repro.nets.files import net_files
-from repro.nets.ganet import Ganet
+from repro.families.catalog import NETS
+from repro.families.files import net_files
+from repro.families.ganet.net import Ganet
 from repro.profiles import MEAN, PROFILES, Recipe
 from repro.run_folder import Preprocessing, RunInfo
-from repro.training.initialization import load_narrowed, load_pretrained
-from repro.training.pretrained import Pretrained
 
 # Part of every key: raise it when the same files and data would train to different weights.
 TRAINING_VERSION = 1

@@ -11,7 +11,7 @@ import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-import repro.nets.ganet_layers  # noqa: F401  (registers GANet's layer types)
+import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Solver
 from converters.formats.files import write_atomically
 from repro import machine

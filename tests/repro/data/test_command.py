@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import typer
 
-from repro.data.command import data
-from repro.data.coverage import best_anchor_overlaps
+from repro.commands.data import data
 from repro.data.drawing import PALETTE, draw_boxes
 from repro.data.images import read_image
 from repro.errors import ReproError
 from repro.evaluation.overlap import ious
-from repro.nets.anchors import SETTING_R
+from repro.families.bdig.anchors import SETTING_R
+from repro.families.bdig.coverage import best_anchor_overlaps
 from tests.repro.data.layouts import write, write_voc
 
 
@@ -58,7 +58,7 @@ def test_the_sheet_never_replaces_an_image_of_the_set(tmp_path):
 
 def test_reading_and_scoring_leave_torch_alone(tmp_path):
     code = (
-        "import sys, pathlib, repro.data.command as command; assert 'cv2' not in sys.modules;"
+        "import sys, pathlib, repro.commands.data as command; assert 'cv2' not in sys.modules;"
         "command.data(pathlib.Path(sys.argv[1])); import repro.evaluation.score; assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code, write_voc(tmp_path)], capture_output=True).returncode == 0

@@ -6,12 +6,12 @@ import torch
 
 from converters import Net, Solver
 from repro.data.dataset import Sample
-from repro.nets.catalog import NETS
-from repro.nets.files import net_files
+from repro.families.catalog import NETS
+from repro.families.files import net_files
+from repro.families.ganet.crops import add_noise, perlin_noise
 from repro.profiles import MEAN, PROFILES
 from repro.training.batches import Batches, ObjectSampler
 from repro.training.feed import Prefetched, batch_feed
-from repro.training.ganet_crops import add_noise, perlin_noise
 
 
 def white_box_on_black(box=(100, 40, 160, 80), **fields):

@@ -16,7 +16,7 @@ import pytest
 from converters import CaffeError, Net
 from repro import Detector
 from repro.errors import ReproError
-from repro.nets.files import net_of_folder
+from repro.families.files import net_of_folder
 from repro.run_folder import RunFolder
 from repro.training.job import Setup
 from repro.training.snapshots import latest_snapshot, read_log

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from converters.formats.schema import Message
-from repro.nets.backbones import resnet, vgg
-from repro.nets.builder import NetBuilder
+from repro.backbones.nets import resnet, vgg
+from repro.net_builder import NetBuilder
 from repro.profiles import MEAN, Recipe
 
 STRIDE = 2

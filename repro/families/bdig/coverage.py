@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from repro.nets.anchors import Level
+from repro.families.bdig.anchors import SETTING_R, Level
 
 MATCH = 0.5  # the IoU from which MultiBoxLoss takes an anchor as a positive
 
@@ -22,3 +22,8 @@ def best_anchor_overlaps(boxes: np.ndarray, input_size: int, levels: Sequence[Le
             shared = (np.minimum(high, centres + half) - np.maximum(low, centres - half)).clip(0).prod(1)
             best = np.maximum(best, shared / (box_areas + level.size**2 - shared))
     return best
+
+
+def has_anchor(boxes: np.ndarray, input_size: int) -> np.ndarray:
+    """Which boxes one of BDIG-Net's anchors overlaps enough to be trained on it."""
+    return best_anchor_overlaps(boxes, input_size, SETTING_R) >= MATCH

@@ -3,12 +3,12 @@ from pathlib import Path
 import pytest
 import torch
 
-import repro.nets.ganet_layers  # noqa: F401
+import repro.families.ganet.layers  # noqa: F401
 from converters import Net
 from converters.formats.prototxt import read_net
-from repro.nets.bdig import Bdig
-from repro.nets.catalog import NETS
-from repro.nets.files import paper_files
+from repro.families.bdig.net import Bdig
+from repro.families.catalog import NETS
+from repro.families.files import paper_files
 from repro.profiles import PROFILES
 
 PROTOTXT = Path(__file__).parents[3] / "prototxt"

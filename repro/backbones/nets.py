@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from repro.nets.builder import NetBuilder
+from repro.net_builder import NetBuilder
 from repro.profiles import Recipe
 
 VGG_DEPTHS = (2, 2, 3, 3, 3)

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from converters.formats.schema import Message
-from repro.nets import bdig_modules, multibox
-from repro.nets.anchors import SETTING_R, Level
-from repro.nets.backbones import vgg, vgg_conv, vgg_fc
-from repro.nets.builder import NetBuilder
+from repro.backbones.nets import vgg, vgg_conv, vgg_fc
+from repro.families.bdig import modules
+from repro.families.bdig.anchors import SETTING_R, Level
+from repro.families.ssd import multibox
+from repro.net_builder import NetBuilder
 from repro.profiles import Recipe
 
-_ATTENTION = {"LAM": bdig_modules.light_attention, "RAM": bdig_modules.residual_attention}
+_ATTENTION = {"LAM": modules.light_attention, "RAM": modules.residual_attention}
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,12 @@ class Bdig:
 
     def _embed(self, net: NetBuilder, recipe: Recipe, layer: str) -> str:
         stem = layer.replace("fc7", "conv_fc7")
-        image = bdig_modules.image_pyramid(net, layer)
-        guide = bdig_modules.feature_transform(net, stem, image, recipe.neck, net.channels[layer], self.rates)
+        image = modules.image_pyramid(net, layer)
+        guide = modules.feature_transform(net, stem, image, recipe.neck, net.channels[layer], self.rates)
         if self.fusion == "sum":
             x = net.sum(stem.replace("conv", "Elt"), guide, layer)
         else:
-            x = bdig_modules.residual_product(net, stem, guide, layer)
+            x = modules.residual_product(net, stem, guide, layer)
         return _ATTENTION[self.attention](net, stem, x) if self.attention else x
 
     def _top_down(self, net: NetBuilder, recipe: Recipe, blobs: list[str]) -> list[str]:
@@ -91,7 +92,7 @@ class Bdig:
                     above = net.add("Crop", f"{above}_crop", above, x)
                 x = net.sum(f"Elt{n}", x, above)
             x = conv_relu(f"P{n}", net.relu(x), recipe.neck)
-            pyramid.insert(0, bdig_modules.feature_enhancement(net, x, recipe.narrow) if self.fem else x)
+            pyramid.insert(0, modules.feature_enhancement(net, x, recipe.narrow) if self.fem else x)
         return pyramid
 
 

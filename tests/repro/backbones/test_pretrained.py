@@ -9,11 +9,11 @@ from safetensors.torch import load_file
 from torch.nn import functional as F
 
 from converters.data.transform import image_blob
+from repro.backbones.initialization import backbone_net, load_pretrained
+from repro.backbones.narrowing import informative_channels, narrow
+from repro.backbones.pretrained import HUB_MODELS, Pretrained, vgg_gain
 from repro.errors import ReproError
 from repro.profiles import MEAN, PROFILES
-from repro.training.initialization import backbone_net, load_pretrained
-from repro.training.narrowing import informative_channels, narrow
-from repro.training.pretrained import HUB_MODELS, Pretrained, vgg_gain
 
 FULL = PROFILES["paper"]["bdig"]
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import TypeAlias
 
-from repro.nets.anchors import MODIFYING_R, STANDARD
-from repro.nets.bdig import Bdig
-from repro.nets.ganet import Ganet
-from repro.nets.ssd import Ssd
+from repro.families.bdig.anchors import MODIFYING_R, STANDARD
+from repro.families.bdig.net import Bdig
+from repro.families.ganet.net import Ganet
+from repro.families.ssd.net import Ssd
 
 Design: TypeAlias = Bdig | Ganet | Ssd
 

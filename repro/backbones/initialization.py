@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from converters import Net
 from converters.data.transform import image_blob
+from repro.backbones import nets as backbones
+from repro.backbones.narrowing import narrow
+from repro.backbones.pretrained import Pretrained
 from repro.data.dataset import Sample
 from repro.errors import ReproError
-from repro.nets import backbones
-from repro.nets.builder import NetBuilder
+from repro.net_builder import NetBuilder
 from repro.profiles import MEAN, PROFILES, Recipe
-from repro.training.narrowing import narrow
-from repro.training.pretrained import Pretrained
 
 CALIBRATION_IMAGES = 48
 CALIBRATION_SIDE = 192

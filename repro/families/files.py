@@ -8,7 +8,7 @@ from converters.formats.prototxt import to_text
 from converters.formats.schema import pb
 from repro.data.known import XDUAV_CLASSES
 from repro.errors import ReproError
-from repro.nets.catalog import NETS, Design
+from repro.families.catalog import NETS, Design
 from repro.profiles import PROFILES, Recipe
 
 

@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from repro.nets.corner_voting import CornerVoting, region_means
-from repro.nets.ganet_maps import DiceLoss, GANetTargets, IoULoss
+from repro.families.ganet.corner_voting import CornerVoting, region_means
+from repro.families.ganet.maps import DiceLoss, GANetTargets, IoULoss
 
 
 def targets(*boxes, images=1):

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from converters.layers import Layer, Translation, register_layer
-from repro.nets.corner_voting import CornerVoting
-from repro.nets.ganet_maps import DiceLoss, GANetTargets, IoULoss
+from repro.families.ganet.corner_voting import CornerVoting
+from repro.families.ganet.maps import DiceLoss, GANetTargets, IoULoss
 
 
 def settings(layer: Layer, *names: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from converters.layers.boxes import nms, pairwise_iou
 from converters.layers.detection_output import detection_rows
-from repro.nets.ganet_maps import cell_centres, cores, corner_regions
+from repro.families.ganet.maps import cell_centres, cores, corner_regions
 
 MAX_CANDIDATES = 50_000
 HALF_SUPPORT = 4  # a box that only this many cells agree on has its score halved

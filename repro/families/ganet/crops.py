@@ -6,7 +6,7 @@ import numpy as np
 from converters.data.windows import project
 from converters.formats.schema import pb
 from converters.layers import Layer
-from repro.nets.ganet_layers import settings
+from repro.families.ganet.layers import settings
 
 _NEGATIVE_TRIALS = 20
 _MOSTLY_VISIBLE = pb.EmitConstraint(emit_type="MIN_OVERLAP", emit_overlap=0.3)

@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import ClassVar
 
 from converters.formats.schema import Message
-from repro.nets import multibox
-from repro.nets.backbones import vgg, vgg_fc
-from repro.nets.builder import NetBuilder
+from repro.backbones.nets import vgg, vgg_fc
+from repro.families.ssd import multibox
+from repro.net_builder import NetBuilder
 from repro.profiles import Recipe
 
 SIZES = (30, 60, 111, 162, 213, 264, 315)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from repro.nets.builder import NetBuilder
+from repro.net_builder import NetBuilder
 from repro.profiles import MEAN, Recipe
 
 VARIANCE = [0.1, 0.1, 0.2, 0.2]

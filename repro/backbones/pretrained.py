@@ -12,8 +12,8 @@ import numpy as np
 from converters.formats.blobs import Blob
 from converters.formats.weights import Weights, read_weights
 from converters.vgg import subsample_fc
+from repro.backbones.nets import RESNET_DEPTHS, VGG_DEPTHS
 from repro.errors import ReproError
-from repro.nets.backbones import RESNET_DEPTHS, VGG_DEPTHS
 from repro.profiles import MEAN
 
 HUB_MODELS = {"vgg16": ("timm/vgg16.tv_in1k", "553 MB"), "resnet50": ("timm/resnet50.a1_in1k", "102 MB")}

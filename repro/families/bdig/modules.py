@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from repro.nets.builder import FIXED, NetBuilder
+from repro.net_builder import FIXED, NetBuilder
 
 _GAUSSIAN = {"type": "gaussian", "std": 0.01}
 
