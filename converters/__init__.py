@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from converters.errors import CaffeError
+from converters.errors import CaffeError, first_line
 
 if TYPE_CHECKING:
     from converters.layers import Layer, Translation, register_layer
     from converters.net import Net
     from converters.solver import Solver
 
-__all__ = ["CaffeError", "Layer", "Net", "Solver", "Translation", "register_layer"]
+__all__ = ["CaffeError", "Layer", "Net", "Solver", "Translation", "first_line", "register_layer"]
 
 _HOMES = {"Net": "net", "Solver": "solver", "Layer": "layers", "Translation": "layers", "register_layer": "layers"}
 

@@ -3,8 +3,14 @@
 import atexit
 import ctypes
 import gc
+import os
 import platform
 from functools import cache
+
+
+def process_rank() -> int:
+    """The number of this process under torchrun, and otherwise 0."""
+    return int(os.environ.get("RANK", 0))
 
 
 @cache

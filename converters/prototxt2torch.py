@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from converters.errors import CaffeError
+from converters.files import WriteError
 from converters.process import tune_for_command
 
 _EXAMPLES = """\b
@@ -64,7 +65,7 @@ def prototxt2torch(
 
     Without -o it prints each layer's shape, parameters and FLOPs, and which layers got weights.
     """
-    from converters.conversion import Request, convert
+    from converters.command.conversion import Request, convert
 
     request = Request(
         prototxt=prototxt,
@@ -82,7 +83,7 @@ def prototxt2torch(
     )
     try:
         convert(request)
-    except CaffeError as error:
+    except (CaffeError, WriteError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(1) from None
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from converters.errors import CaffeError
+from converters import CaffeError
 from converters.process import tune_for_command
 from repro.commands.bench import bench
 from repro.commands.data import data

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from converters.distributed import process_rank
+from converters.process import process_rank
 
 ROOT = Path(__file__).resolve().parents[1]
 RANK = process_rank()  # under torchrun; only the first process writes results

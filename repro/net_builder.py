@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from converters.formats.schema import Message, pb
+from converters.formats import Message, pb
 from repro.profiles import FINISH_STAGE, Recipe
 
 WEIGHT = {"lr_mult": 1, "decay_mult": 1}

@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from converters.formats.files import replacing
+from converters.files import replacing
 
 # Users' names are text: a dollar sign in one must not start a formula.
 _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}

@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from converters.formats.files import write_atomically
+from converters.files import write_atomically
 from repro.errors import ReproError
 
 FORMAT_VERSION = 1

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
-from converters.fillers import fill_for
 from converters.formats.schema import pb
-from converters.node import Node
+from converters.graph.node import Node
+from converters.layers.fillers import fill_for
 
 
 def dummy_tops(nodes: Sequence[Node], given: Collection[str]) -> dict[str, Tensor]:

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from converters.data.lmdb_source import LmdbSource, annotation_rows
 from converters.data.transform import NO_BOXES, Transform, image_blob, label_blob
 from converters.formats.files import locate, read_bytes
 from converters.formats.hdf5 import read_arrays
+from converters.formats.lmdb_source import LmdbSource, annotation_rows
 from converters.formats.schema import enum_name
 from converters.layers.registry import Layer, Shape
 from converters.limits import MAX_BINARY_BYTES

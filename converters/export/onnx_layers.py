@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from converters.graph.node import Node
 from converters.layers.arithmetic import ArgMax
 from converters.layers.boxes import pairwise_iou
 from converters.layers.detection_output import DetectionOutput
 from converters.layers.normalization import BatchNorm
 from converters.layers.pooling import Pooling
 from converters.layers.resampling import ROIPooling
-from converters.node import Node
 
 _UNTRACEABLE_TYPES = ("MultiBoxLoss", "DetectionEvaluate")
 _MAX_UNROLLED = 100

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from converters.errors import CaffeError, first_line
 from converters.export.onnx_layers import stand_in
 from converters.export.subnet import Subnet, largest_difference, run_sample, sample_inputs, with_batch
-from converters.formats.files import PathLike, write_atomically
+from converters.files import PathLike, write_atomically
+from converters.graph.liveness import require_room
+from converters.graph.node import Node
 from converters.layers.registry import Shape
-from converters.liveness import require_room
 from converters.net import Net
-from converters.node import Node
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -15,9 +15,9 @@ from converters.errors import CaffeError, first_line
 from converters.export.definitions import Definitions
 from converters.export.literals import Identifiers, call, literal
 from converters.export.subnet import Subnet, largest_difference, run_sample, sample_inputs, with_batch
+from converters.graph.node import Node
 from converters.layers.linear import InnerProduct
 from converters.net import Net
-from converters.node import Node
 
 SOURCE_FILE, WEIGHTS_FILE = "model.py", "model.safetensors"
 _MODES = {"TRAIN": "train", "TEST": "eval"}

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from converters.errors import CaffeError
-from converters.execution import run_nodes
+from converters.graph.execution import run_nodes
+from converters.graph.liveness import require_room
+from converters.graph.node import Node
 from converters.layers.recurrent import Recurrent
 from converters.layers.registry import Shape
-from converters.liveness import require_room
 from converters.net import Net
-from converters.node import Node
 
 TOLERANCE = 1e-3  # of a blob's largest magnitude; runtimes add in different orders
 

@@ -3,12 +3,12 @@
 import torch
 from torch import nn
 
+from converters.fast.cpu.boxes import nms
 from converters.fast.inference import TunedNet
-from converters.fast.native.boxes import nms
-from converters.fast.precision import choose_precision
+from converters.fast.passes.precision import choose_precision
 from converters.net import Net
 
-__all__ = ["nms", "optimize"]
+__all__ = ["choose_precision", "nms", "optimize"]
 
 
 def optimize(net: Net, precision: str | None = None) -> nn.Module:

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from converters.fast.detection import SparseDetectionOutput
-from converters.fast.folding import copy_weights, fold_affine_layers
-from converters.fast.fusion import Convolution, fuse_convolutions, fuse_norms, fuse_sums
-from converters.fast.native_inference import use_native_kernels
-from converters.fast.plan import Plan, Schedule, is_static
-from converters.fast.precision import mix_precisions
-from converters.fast.replay import Replayed
+from converters.fast.cpu.detection import SparseDetectionOutput
+from converters.fast.cpu.inference import use_native_kernels
+from converters.fast.cuda.replay import Replayed
+from converters.fast.passes.folding import copy_weights, fold_affine_layers
+from converters.fast.passes.fusion import Convolution, fuse_convolutions, fuse_norms, fuse_sums
+from converters.fast.passes.plan import Plan, Schedule, is_static
+from converters.fast.passes.precision import mix_precisions
 from converters.layers.detection_output import DetectionOutput
 from converters.net import Net
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from converters.fast.compiled import Compiled
-from converters.fast.fusion import fuse_convolutions, fuse_norms
-from converters.fast.native_training import use_native_kernels
-from converters.fast.plan import Operation, Plan, is_static
-from converters.fast.precision import mix_precisions
-from converters.fast.static_loss import StaticMultiBoxLoss, label_table
+from converters.fast.cpu.training import use_native_kernels
+from converters.fast.cuda.compiled import Compiled
+from converters.fast.cuda.static_loss import StaticMultiBoxLoss, label_table
+from converters.fast.passes.fusion import fuse_convolutions, fuse_norms
+from converters.fast.passes.plan import Operation, Plan, is_static
+from converters.fast.passes.precision import mix_precisions
 from converters.layers.multibox_loss import MultiBoxLoss
 from converters.net import Net
 

@@ -8,7 +8,8 @@ import numpy as np
 from google.protobuf.message import DecodeError, EncodeError
 
 from converters.errors import CaffeError
-from converters.formats.files import PathLike, mapped, write_atomically
+from converters.files import PathLike, write_atomically
+from converters.formats.files import mapped
 from converters.formats.schema import Message, pb
 from converters.limits import MAX_BINARY_BYTES
 

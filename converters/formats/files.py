@@ -1,17 +1,14 @@
-"""Finding, reading and replacing the files that Caffe's files name."""
+"""Finding and reading a user's files, with a clear error where a download went wrong."""
 
 import codecs
 import mmap
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 from converters.errors import CaffeError
-
-PathLike: TypeAlias = str | os.PathLike[str]
+from converters.files import PathLike
 
 
 def read_start(path: PathLike) -> bytes:
@@ -63,26 +60,3 @@ def locate(named: str, folder: Path) -> Path | None:
     candidates = [base / named for base in (folder, Path.cwd(), *folder.resolve().parents)]
     candidates.append(folder / Path(named).name)
     return next((path for path in candidates if named and os.path.exists(path)), None)
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only once it is wholly on disk."""
-    target = Path(path)
-    scratch = target.with_name(f".partial-{uuid.uuid4().hex[:8]}{target.suffix}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise CaffeError(f"{target}: cannot be written: {error.strerror or error}") from None
-
-
-def write_atomically(path: PathLike, content: bytes | str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from converters.errors import CaffeError, first_line
-from converters.formats.files import PathLike, read_start, replacing
+from converters.files import PathLike, replacing
+from converters.formats.files import read_start
 from converters.limits import MAX_HDF5_BYTES
 
 HDF5_SUFFIXES = (".h5", ".hdf5")

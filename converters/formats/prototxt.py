@@ -7,7 +7,8 @@ from contextlib import suppress
 from google.protobuf import text_format
 
 from converters.errors import CaffeError, nearest
-from converters.formats.files import PathLike, read_bytes
+from converters.files import PathLike
+from converters.formats.files import read_bytes
 from converters.formats.outline import Entry, outline, plain, with_messages
 from converters.formats.schema import Message, pb
 from converters.formats.upgrade import upgrade_net

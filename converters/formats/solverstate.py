@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from converters.errors import CaffeError
+from converters.files import PathLike
 from converters.formats.blobs import Blob, decode_blob, encode_blob, read_binary, write_binary
-from converters.formats.files import PathLike, locate
+from converters.formats.files import locate
 from converters.formats.hdf5 import HDF5_SUFFIXES, is_hdf5, read_arrays, write_arrays
 from converters.formats.schema import pb
 

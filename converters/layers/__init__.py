@@ -17,6 +17,22 @@ from converters.layers import (  # noqa: F401
     resampling,
     shape,
 )
+from converters.layers.boxes import nms, pairwise_iou
+from converters.layers.detection_output import DetectionOutput, detection_rows
+from converters.layers.matching import pad_labels
+from converters.layers.multibox_loss import MultiBoxLoss
+from converters.layers.prior_box import prior_sizes
 from converters.layers.registry import Layer, Translation, register_layer
 
-__all__ = ["Layer", "Translation", "register_layer"]
+__all__ = [
+    "DetectionOutput",
+    "Layer",
+    "MultiBoxLoss",
+    "Translation",
+    "detection_rows",
+    "nms",
+    "pad_labels",
+    "pairwise_iou",
+    "prior_sizes",
+    "register_layer",
+]

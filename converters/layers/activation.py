@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from converters.fillers import filler_or
+from converters.layers.fillers import filler_or
 from converters.layers.registry import Layer, Translation, register_layer
 
 

@@ -6,8 +6,8 @@ from functools import partial, reduce
 import torch
 from torch import Tensor, nn
 
-from converters.fillers import filler_or
 from converters.formats.schema import Message, enum_name
+from converters.layers.fillers import filler_or
 from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
 
 

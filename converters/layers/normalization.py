@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from converters.fillers import filler_or
 from converters.formats.schema import enum_name, optional
+from converters.layers.fillers import filler_or
 from converters.layers.registry import Layer, Translation, register_layer
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from converters import Net
-from converters.node import Node
+from converters.graph import Node
 
 _RIDGE = 1e-3
 _MOST_POSITIONS = 30_000

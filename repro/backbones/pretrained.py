@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from converters.formats.blobs import Blob
-from converters.formats.weights import Weights, read_weights
-from converters.vgg import subsample_fc
+from converters.formats import Blob, Weights, read_weights
 from repro.backbones.nets import RESNET_DEPTHS, VGG_DEPTHS
+from repro.backbones.vgg import subsample_fc
 from repro.errors import ReproError
 from repro.profiles import MEAN
 

@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from converters import Net
-from converters.errors import CaffeError, first_line
+from converters import CaffeError, Net, first_line
 from converters.export.onnx_model import export_onnx
 from converters.fast import optimize
 from repro.bench.page import EAGER, TUNED

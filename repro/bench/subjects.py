@@ -7,9 +7,8 @@ import torch
 
 import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Net
-from converters.formats.prototxt import to_text
-from converters.formats.schema import Message
-from converters.layers.detection_output import DetectionOutput
+from converters.formats import Message, to_text
+from converters.layers import DetectionOutput
 from repro.data.known import XDUAV_CLASSES
 from repro.detection.detector import OUTPUT_LAYERS
 from repro.families.catalog import NETS

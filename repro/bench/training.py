@@ -15,8 +15,8 @@ from torch import nn
 
 import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Solver
-from converters.fast.precision import choose_precision
-from converters.layers.multibox_loss import MultiBoxLoss
+from converters.fast import choose_precision
+from converters.layers import MultiBoxLoss
 from repro.bench.page import EAGER
 from repro.bench.subjects import recipe_of
 from repro.data.dataset import Sample

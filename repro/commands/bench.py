@@ -32,7 +32,7 @@ def bench(
     uav-repro bench
     CUDA_VISIBLE_DEVICES= uav-repro bench --results cpu-results
     """
-    from converters.formats.files import write_atomically
+    from converters.files import write_atomically
     from repro.bench import suite
     from repro.machine import default_device
 

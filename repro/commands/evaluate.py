@@ -66,7 +66,7 @@ def evaluate(
 
 def _keep(path: Path, dataset: "Dataset", found: list["Detections"]) -> None:
     """Write the detections, but not over others: the same option also names a file to score."""
-    from converters.formats.files import replacing
+    from converters.files import replacing
     from repro.evaluation.detections_file import write_detections
 
     with replacing(path) as scratch:

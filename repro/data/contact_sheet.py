@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from converters.formats.files import write_atomically
+from converters.files import write_atomically
 from repro.data.dataset import Sample
 from repro.data.drawing import draw_boxes
 

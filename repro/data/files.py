@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from converters.errors import CaffeError
+from converters import CaffeError
 from repro.errors import ReproError
 
 

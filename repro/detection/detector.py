@@ -13,7 +13,7 @@ from torch import Tensor
 
 import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Net
-from converters.formats.prototxt import read_net
+from converters.formats import read_net
 from repro.data.dataset import Detections, Sample
 from repro.data.images import read_image
 from repro.detection import tiling

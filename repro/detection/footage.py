@@ -9,7 +9,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from converters.formats.files import replacing, write_atomically
+from converters.files import replacing, write_atomically
 from repro.data.dataset import Detections
 from repro.data.drawing import draw_boxes
 from repro.data.images import read_image

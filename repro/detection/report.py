@@ -7,7 +7,7 @@ from typing import TextIO
 
 import numpy as np
 
-from converters.formats.files import replacing
+from converters.files import replacing
 from repro.data.dataset import Detections
 from repro.evaluation.detections_file import RowWriter, sized_boxes
 from repro.text import csv_text

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from converters.formats.files import replacing
+from converters.files import replacing
 from repro.data.dataset import Dataset, Detections
 from repro.data.files import read_json
 from repro.data.images import without_image_suffix

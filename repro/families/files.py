@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from converters.formats.files import write_atomically
-from converters.formats.prototxt import to_text
-from converters.formats.schema import pb
+from converters.files import write_atomically
+from converters.formats import pb, to_text
 from repro.data.known import XDUAV_CLASSES
 from repro.errors import ReproError
 from repro.families.catalog import NETS, Design

@@ -1,6 +1,6 @@
 """BDIG-Net's Table 1, read from Setting-R's prototxt."""
 
-from converters.layers.prior_box import prior_sizes
+from converters.layers import prior_sizes
 from repro.families.catalog import NETS
 from repro.profiles import PROFILES
 from repro.text import markdown_table

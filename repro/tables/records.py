@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from converters.formats.files import write_atomically
+from converters.files import write_atomically
 from repro.run_folder import read_versioned
 from repro.tables.table import Row, Table
 

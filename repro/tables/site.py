@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from converters.formats.files import write_atomically
+from converters.files import write_atomically
 from repro.tables.anchors import anchors_page
 from repro.tables.catalog import TABLES
 from repro.tables.exports import as_csv, as_latex

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from converters.data.transform import Transform, image_blob, label_blob
+from converters.data import Transform, image_blob, label_blob
 from converters.layers import Layer
 from repro.data.dataset import Sample
 from repro.families.ganet.crops import GanetCrops

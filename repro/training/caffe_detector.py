@@ -4,9 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from converters.formats.files import locate
-from converters.formats.prototxt import read_net
-from converters.formats.schema import Message, pb
+from converters.formats import Message, locate, pb, read_net
 from repro.data.dataset import Dataset
 from repro.data.readers.classes import class_names
 from repro.detection.detector import OUTPUT_LAYERS

@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from converters import Net, Solver
-from converters.formats.files import locate
-from converters.formats.prototxt import read_prototxt, to_text
-from converters.formats.schema import Message, pb
-from converters.solver_file import named_net, starting_weights, train_net_source
+from converters.formats import Message, locate, pb, read_prototxt, to_text
+from converters.solver import named_net, starting_weights, train_net_source
 from repro.backbones.initialization import load_pretrained
 from repro.backbones.pretrained import Pretrained, file_digest
 from repro.data.dataset import Dataset

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from converters import Net, Solver
-from converters.formats.schema import Message, pb
+from converters.formats import Message, pb
 from repro.evaluation.average_precision import average_precision
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from converters import Solver
-from converters.formats.files import write_atomically
+from converters.files import write_atomically
 from repro.errors import ReproError
 from repro.run_folder import RunFolder
 

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Solver
-from converters.formats.files import write_atomically
+from converters.files import write_atomically
 from repro import machine
 from repro.detection.detector import Detector
 from repro.errors import ReproError

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from converters import CaffeError, Net, Solver
-from converters.assumptions import translate_assuming
 from converters.export.onnx_model import export_onnx
 from converters.export.source import export_source, import_model
 from converters.formats.prototxt import read_net
 from converters.formats.schema import pb
-from converters.graph import translate_net
+from converters.graph.build import translate_net
+from converters.net.assumptions import translate_assuming
 from tests.converters.support import assert_all_match, run_onnx
 
 REFUSED = {

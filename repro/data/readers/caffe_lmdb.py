@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import cv2
 import numpy as np
 
-from converters.data.lmdb_source import LmdbSource, annotation_rows
+from converters.formats.lmdb_source import LmdbSource, annotation_rows
 from repro.data.dataset import Dataset, Sample
 from repro.data.files import caffe_errors, child, subfolders
 from repro.data.images import stored_size

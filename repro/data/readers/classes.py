@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from converters.formats.prototxt import read_prototxt
-from converters.formats.schema import Message, pb
+from converters.formats import Message, pb, read_prototxt
 from repro.data.files import caffe_errors, child, files_in, numbered_lines
 from repro.errors import ReproError
 

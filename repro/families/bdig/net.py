@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from converters.formats.schema import Message
+from converters.formats import Message
 from repro.backbones.nets import vgg, vgg_conv, vgg_fc
 from repro.families.bdig import modules
 from repro.families.bdig.anchors import SETTING_R, Level

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from converters.layers.boxes import nms, pairwise_iou
-from converters.layers.detection_output import detection_rows
+from converters.layers import detection_rows, nms, pairwise_iou
 from repro.families.ganet.maps import cell_centres, cores, corner_regions
 
 MAX_CANDIDATES = 50_000

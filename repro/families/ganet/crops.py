@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from converters.data.windows import project
-from converters.formats.schema import pb
+from converters.data import project
+from converters.formats import pb
 from converters.layers import Layer
 from repro.families.ganet.layers import settings
 

@@ -7,7 +7,7 @@ from there to the box's left, top, right and bottom edges. Corners go top-left, 
 import torch
 from torch import Tensor, nn
 
-from converters.layers.matching import pad_labels
+from converters.layers import pad_labels
 
 SHRINK = 0.3
 

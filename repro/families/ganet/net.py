@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from converters.formats.schema import Message
+from converters.formats import Message
 from repro.backbones.nets import resnet, vgg
 from repro.net_builder import NetBuilder
 from repro.profiles import MEAN, Recipe

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import ClassVar
 
-from converters.formats.schema import Message
+from converters.formats import Message
 from repro.backbones.nets import vgg, vgg_fc
 from repro.families.ssd import multibox
 from repro.net_builder import NetBuilder

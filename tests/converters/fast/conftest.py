@@ -83,18 +83,6 @@ def make_solver(tmp_path):
 
 
 @pytest.fixture
-def close():
-    """Asserts agreement to within a share of the largest expected magnitude."""
-
-    def check(actual, expected, tolerance=1e-4):
-        expected = expected.detach().cpu().float()
-        scale = float(expected.abs().max()) if expected.numel() else 0
-        torch.testing.assert_close(actual.detach().cpu().float(), expected, rtol=0, atol=tolerance * scale + 1e-9)
-
-    return check
-
-
-@pytest.fixture
 def threads():
     """Sets torch's number of threads for one test."""
     before = torch.get_num_threads()

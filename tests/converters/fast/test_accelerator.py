@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from converters import Net, Solver
-from converters.fast import replay, training
-from converters.fast.compiled import Compiled
+from converters.fast import training
+from converters.fast.cuda import replay
+from converters.fast.cuda.compiled import Compiled
+from converters.fast.cuda.static_loss import StaticMultiBoxLoss, label_table
 from converters.fast.inference import TunedNet
-from converters.fast.static_loss import StaticMultiBoxLoss, label_table
 from converters.layers.multibox_loss import MultiBoxLoss
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"

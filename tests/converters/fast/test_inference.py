@@ -11,7 +11,7 @@ from torch import nn
 
 from converters import CaffeError, Net, register_layer
 from converters.fast import optimize
-from converters.fast.detection import SparseDetectionOutput
+from converters.fast.cpu.detection import SparseDetectionOutput
 from converters.layers.detection_output import DetectionOutput
 from converters.layers.registry import LAYER_TYPES
 

@@ -1,0 +1,53 @@
+"""Activations in bfloat16: where that is the faster type, and which steps take it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from converters.errors import CaffeError
+from converters.fast.passes.fusion import Convolution, Rectified, ScaledNorm
+from converters.fast.passes.plan import Operation, Plan
+from converters.layers import arithmetic, normalization, pooling, prior_box, shape
+
+# What runs on bfloat16 values as they come. Every other layer, and so every loss, gets float32.
+_ANY_PRECISION = {
+    *(Convolution, Rectified, ScaledNorm, nn.ReLU, nn.LeakyReLU, nn.MaxPool2d, nn.Flatten, nn.Dropout),
+    *(shape.Concat, shape.Crop, shape.Permute, shape.Reshape, shape.Slice, shape.Split, shape.Silence),
+    *(arithmetic.Eltwise, normalization.Normalize, pooling.GlobalPooling, prior_box.PriorBox),
+}
+
+
+def choose_precision(device: torch.device, given: str | None = None, origin: object = "") -> str:
+    """By default the faster. On a CPU, Winograd in float32 beats even native bfloat16, which is too coarse for it."""
+    if given not in (None, "float32", "bfloat16"):
+        raise CaffeError(f"{origin}: precision must be float32 or bfloat16, not {given!r}")
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return given or ("bfloat16" if native else "float32")
+
+
+@dataclass(eq=False)
+class InFloat32:
+    operation: Operation
+
+    def __call__(self, *bottoms: Tensor) -> Any:
+        return self.operation(*[x.float() for x in bottoms])
+
+
+@dataclass(eq=False)
+class Gate:
+    """A Scale by its second bottom, which keeps the precision of the first."""
+
+    scale: arithmetic.Scale
+
+    def __call__(self, x: Tensor, factor: Tensor) -> Tensor:
+        return self.scale(x, factor.to(x.dtype))
+
+
+def mix_precisions(plan: Plan) -> None:
+    for step in plan.steps:
+        if type(step.operation) is arithmetic.Scale and len(step.reads) == 2:
+            step.operation = Gate(step.operation)
+        elif type(step.operation) not in _ANY_PRECISION:
+            step.operation = InFloat32(step.operation)

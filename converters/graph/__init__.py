@@ -1,0 +1,5 @@
+"""A net's translated layers, their wiring and shapes, and the executor that runs them."""
+
+from converters.graph.node import Node
+
+__all__ = ["Node"]

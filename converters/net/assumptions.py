@@ -1,0 +1,110 @@
+"""Input shapes for data layers whose source is not at hand.
+
+Only the shapes of weights depend on them: the layers themselves take any size that Caffe's reshape allows.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from converters.errors import CaffeError, ShapeNeeded, TooLarge
+from converters.formats.schema import Message
+from converters.formats.weights import Weights
+from converters.graph.node import Node
+from converters.layers.registry import Shape
+from converters.net.parameters import check_weights
+
+Translate = Callable[[Mapping[str, Sequence[int]]], tuple[list[Node], list[str]]]
+
+_USUAL_SIZES = (224, 227, 32, 28, 64, 128, 256, 299, 300, 512)
+_LARGEST_SIZE = 2048
+_DECLARED_TYPES = ("Input", "DummyData", "MemoryData", "Parameter")  # the prototxt has the last word on their shapes
+
+
+class Fitted(NamedTuple):
+    nodes: list[Node]
+    outputs: list[str]
+    assumed: dict[str, Shape]
+
+
+def translate_assuming(
+    translate: Translate, definition: Message, given: Mapping[str, Sequence[int]], weights: Weights, origin: str
+) -> Fitted:
+    """Translate with the given shapes, and with shapes that suit the weights for the data tops that have none."""
+    fed = {
+        top for layer in definition.layer if not layer.bottom and layer.type not in _DECLARED_TYPES for top in layer.top
+    }
+
+    def attempt(item: Shape) -> Fitted:
+        """With each unknown size taken from `item`, the shape of one example."""
+        assumed: dict[str, Shape] = {}
+        tried = set()
+        while True:
+            try:
+                return Fitted(*translate({**given, **assumed}), assumed)
+            except ShapeNeeded as need:
+                shape = _completed(need.shape, item)
+                if need.blob in given or need.blob not in fed or (need.blob, shape) in tried or not all(shape):
+                    raise
+                assumed[need.blob] = shape
+                tried.add((need.blob, shape))
+
+    try:
+        return attempt((0, 0, 0))
+    except ShapeNeeded as need:
+        if all(need.shape):
+            raise
+        blob, declared = need.blob, need.shape
+    errors = []
+    items = _candidates(attempt, definition, weights, size_known=all(declared[2:]))
+    for item in items:
+        try:
+            fitted = attempt(item)
+            check_weights(fitted.nodes, weights, origin)
+            return fitted
+        except CaffeError as error:
+            errors.append(f"{error} (with {blob!r} taken as {_completed(declared, item)}; give it by --input-shape)")
+    raise CaffeError(errors[0])
+
+
+def _completed(declared: Shape, item: Shape) -> Shape:
+    if all(declared):
+        return declared
+    if len(item) == 1:
+        return (declared[0], *item)
+    return (declared[0], *(size or guess for size, guess in zip(declared[1:], item, strict=True)))
+
+
+def _candidates(
+    attempt: Callable[[Shape], Fitted], definition: Message, weights: Weights, size_known: bool
+) -> Iterator[Shape]:
+    first = next((layer for layer in definition.layer if layer.type in ("Convolution", "InnerProduct")), None)
+    stored = weights.get(first.name, [None])[0] if first else None
+    channels = [3, 1]
+    if first and stored and first.type == "InnerProduct" and not size_known:
+        yield (stored.values.size // max(first.inner_product_param.num_output, 1),)
+    elif first and stored and first.type == "Convolution" and stored.values.ndim == 4:
+        channels = [stored.values.shape[1] * first.convolution_param.group]
+    # Without weights the choice only lasts until the first call, so it may as well be cheap.
+    sizes = _USUAL_SIZES if weights else sorted(set(_USUAL_SIZES) - {28})
+    for count in channels:
+        yield from ((count, size, size) for size in sizes[: 1 if size_known else None])
+    if weights and not size_known:
+        size = 1 + bisect_left(
+            range(1, _LARGEST_SIZE), True, key=lambda n: _large_enough(attempt, (channels[0], n, n), weights)
+        )
+        yield (channels[0], size, size)
+
+
+def _large_enough(attempt: Callable[[Shape], Fitted], item: Shape, weights: Weights) -> bool:
+    try:
+        nodes = attempt(item).nodes
+    except CaffeError as error:
+        return isinstance(error, TooLarge)
+    return all(
+        math.prod(blob.shape) >= stored.values.size
+        for node in nodes
+        for blob, stored in zip(node.blobs, weights.get(node.name, ()), strict=False)
+        if stored is not None
+    )

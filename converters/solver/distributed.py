@@ -1,0 +1,93 @@
+"""Training in several processes, as torchrun starts them."""
+
+import atexit
+import math
+import os
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, distributed, nn
+
+from converters.errors import CaffeError
+from converters.formats.schema import Message, pb
+from converters.net import Net
+from converters.process import process_rank
+
+_BATCH_HOLDERS = ("data_param", "image_data_param", "hdf5_data_param", "memory_data_param", "window_data_param")
+
+
+class Team(NamedTuple):
+    """The processes first share out a step's iter_size batches, and beyond that cut each batch into `cuts` parts."""
+
+    rank: int
+    size: int
+    iter_size: int
+
+    @classmethod
+    def from_environment(cls, iter_size: int) -> "Team":
+        return cls(process_rank(), int(os.environ.get("WORLD_SIZE", 1)), iter_size)
+
+    @property
+    def cuts(self) -> int:
+        return self.size // math.gcd(self.size, self.iter_size)
+
+    @property
+    def passes(self) -> int:
+        """Of each process in a step."""
+        return self.iter_size * self.cuts // self.size
+
+    def batch_numbers(self, iteration: int) -> range:
+        return range(
+            iteration * self.passes * self.size + self.rank, (iteration + 1) * self.passes * self.size, self.size
+        )
+
+    def cut_batches(self, definition: Message, origin: object, phase: str) -> None:
+        """Shrink the batch_size of every data layer that training uses, at any stage."""
+        for layer in definition.layer:
+            if _only_in_other_phase(layer, pb.NetState(phase=phase).phase):
+                continue
+            for param in (getattr(layer, name) for name in _BATCH_HOLDERS if layer.HasField(name)):
+                if param.batch_size % self.cuts:
+                    raise CaffeError(
+                        f"{origin}: layer {layer.name!r}: {self.size} processes cannot share "
+                        f"{self.iter_size} batch(es) of {param.batch_size} equally"
+                    )
+                param.batch_size //= self.cuts
+
+    def join(self, device: torch.device) -> torch.device:
+        """Meet the other processes. Returns this one's own device."""
+        if device.type == "cuda":
+            index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+            device = torch.device("cuda", index)
+            torch.cuda.set_device(device)
+        if not distributed.is_initialized():
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            atexit.register(_leave)
+        return device
+
+    def mean(self, value: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(value)
+        return value / self.size
+
+
+def _only_in_other_phase(layer: Message, phase: int) -> bool:
+    if layer.include:
+        return all(rule.HasField("phase") and rule.phase != phase for rule in layer.include)
+    return any(rule == pb.NetStateRule(phase=phase) for rule in layer.exclude)
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+class Objective(nn.Module):
+    """From inputs to the loss. DistributedDataParallel must see just that, to know which weights get no gradient."""
+
+    def __init__(self, net: Net, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.loss = model, net.loss
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.loss(self.model(**inputs))

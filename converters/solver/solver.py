@@ -1,0 +1,228 @@
+"""`Solver`: trains a net as Caffe does."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from converters.errors import CaffeError
+from converters.files import PathLike
+from converters.formats.blobs import Blob
+from converters.formats.prototxt import read_prototxt
+from converters.formats.schema import Message, enum_name, optional, pb
+from converters.formats.solverstate import SolverState, find_weights, read_solverstate, write_solverstate
+from converters.net import Net
+from converters.solver.distributed import Objective, Team
+from converters.solver.learning_rate import learning_rate
+from converters.solver.solver_file import checked_rule, named_net, starting_weights, train_net_source
+from converters.solver.update_rules import Group
+
+
+class Solver:
+    """`step` makes one update of `net`.
+
+    `feed` maps a batch's number to the net's inputs; it starts as the net's own data layers, and may be replaced.
+    `tuned` trades Caffe's exact rounding for speed. Its `precision`, that of the activations, is the faster of
+    "bfloat16" and "float32" on the device, unless one is given; weights and losses are always float32.
+    Under torchrun the processes share each step's batches, and `feed` is asked for this one's numbers only.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        weights: PathLike | None = None,
+        *,
+        input_shapes: Mapping[str, Sequence[int]] | None = None,
+        device: torch.device | str = "cpu",
+        tuned: bool = False,
+        precision: str | None = None,
+    ) -> None:
+        self.path = Path(path)
+        self.param = read_prototxt(path, pb.SolverParameter())
+        self.rule = checked_rule(self.param, self.path)
+        self.team, device = Team.from_environment(self.param.iter_size), torch.device(device)
+        if self.team.size > 1:
+            device = self.team.join(device)
+        if self.param.random_seed >= 0:
+            torch.manual_seed(self.param.random_seed + self.rank)
+        self.net = self._train_net(weights, input_shapes).to(device)
+        if weights is None:
+            for start in starting_weights(self.param, self.path):
+                self.net.load(start)
+        self.tuned, self.precision = tuned, "float32"
+        if tuned:
+            from converters.fast.passes.precision import choose_precision
+
+            self.precision = choose_precision(device, precision, self.path)
+        elif precision not in (None, "float32"):
+            raise CaffeError(f"{path}: precision must be float32, not {precision!r}, unless the solver is tuned")
+        self.feed: Callable[[int], Mapping[str, Tensor]] = lambda index: self.net.read_batch(
+            index, max(self.param.random_seed, 0)
+        )
+        self.state = SolverState()
+        self.rate = 0.0  # of the latest update
+        self.recent_losses: deque[float] = deque(maxlen=self.param.average_loss)
+        self.blobs: list[Tensor] = []
+        self.history: list[list[Tensor]] = [[] for _ in range(self.rule.slots)]
+        self._bind()
+
+    def _bind(self) -> None:
+        """Take up the net's layers. They change once more if the net has only assumed its input shapes."""
+        self._nodes, model = self.net.nodes, cast(nn.Module, self.net)
+        if self.tuned:
+            from converters.fast.training import TrainingPass, compiler_options
+
+            options = compiler_options(self.net.device, accumulates=self.param.iter_size * self.team.size > 1)
+            model = TrainingPass(self.net, getattr(torch, self.precision), options)
+        self.objective: nn.Module = Objective(self.net, model)
+
+        # One entry for each distinct blob in net order, BatchNorm's included, as a solverstate has them.
+        earlier = [dict(zip(self.blobs, slot, strict=True)) for slot in self.history]
+        self.blobs = []
+        self.groups: dict[tuple[float, float], list[int]] = defaultdict(list)
+        for blob, multipliers in self._multipliers().items():
+            if blob.requires_grad:
+                self.groups[multipliers].append(len(self.blobs))
+            self.blobs.append(blob)
+        self.history = [[torch.zeros_like(blob) for blob in self.blobs] for _ in earlier]
+        for slot, kept in zip(self.history, earlier, strict=True):
+            for values, blob in zip(slot, self.blobs, strict=True):
+                if blob in kept and kept[blob].shape == values.shape:
+                    values.copy_(kept[blob])
+
+    @property
+    def rank(self) -> int:
+        """The number of this process under torchrun, and otherwise 0."""
+        return self.team.rank
+
+    @property
+    def iter(self) -> int:
+        return self.state.iter
+
+    @property
+    def smoothed_loss(self) -> float:
+        """The mean of the last average_loss steps, which is what Caffe logs."""
+        return sum(self.recent_losses) / max(len(self.recent_losses), 1)
+
+    def step(self, /, **inputs: Tensor | np.ndarray) -> float:
+        """One update, on these inputs or else on the feed's next batches. Returns the loss before it."""
+        for blob in self.blobs:
+            blob.grad = None
+        numbers = self.team.batch_numbers(self.iter)
+        losses = [self._backward(inputs or self.feed(number), last=number == numbers[-1]) for number in numbers]
+        total = self.team.mean(sum(losses[1:], losses[0]).to(self.net.device))
+        # Reading the loss waits for a GPU, so the update is queued first unless its rate depends on the loss.
+        if waits := self.param.lr_policy == "plateau":
+            self.recent_losses.append(float(total) / len(losses))
+        self.rate = learning_rate(self.param, self.state, self.smoothed_loss)
+        self._update()
+        if not waits:
+            self.recent_losses.append(float(total) / len(losses))
+        self.state.iter += 1
+        return self.recent_losses[-1]
+
+    def _backward(self, inputs: Mapping[str, Tensor | np.ndarray], last: bool) -> Tensor:
+        self.net.settle(inputs)
+        if self._nodes is not self.net.nodes:
+            self._bind()
+        team = self.team
+        if team.size > 1 and not isinstance(self.objective, DistributedDataParallel):
+            # Only now, as this copies the first process's weights to all, and the caller may have set them meanwhile.
+            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+        alone = isinstance(self.objective, DistributedDataParallel) and not last
+        with torch.enable_grad(), cast(DistributedDataParallel, self.objective).no_sync() if alone else nullcontext():
+            loss = self.objective(dict(inputs))
+            if loss.requires_grad:
+                # The processes' gradients are averaged, where Caffe has the sum over iter_size batches.
+                (loss * (team.size // team.cuts)).backward()
+        return loss.detach()
+
+    @torch.no_grad()
+    def _update(self) -> None:
+        param = self.param
+        # A blob that no loss reaches still decays.
+        gradients = {
+            i: torch.zeros_like(self.blobs[i]) if (gradient := self.blobs[i].grad) is None else gradient
+            for members in self.groups.values()
+            for i in members
+        }
+        everything = list(gradients.values())
+        if everything and param.clip_gradients >= 0:
+            norm = torch.nn.utils.get_total_norm(everything)
+            if not norm.is_cpu or norm > param.clip_gradients:  # asking a GPU would mean waiting for it
+                torch._foreach_mul_(
+                    everything, torch.where(norm > param.clip_gradients, param.clip_gradients / norm, 1)
+                )
+        if everything and param.iter_size > 1:
+            torch._foreach_div_(everything, param.iter_size)
+        for (lr_mult, decay_mult), members in self.groups.items():
+            weights = [self.blobs[i] for i in members]
+            history = [[slot[i] for i in members] for slot in self.history]
+            group = Group(weights, [gradients[i] for i in members], history, self.rate * lr_mult)
+            decay = param.weight_decay * decay_mult
+            if self.tuned and self.rule.fused and param.regularization_type == "L2":
+                self.rule.fused(group, param, self.iter, decay)
+                continue
+            if decay:
+                pull = torch._foreach_sign(weights) if param.regularization_type == "L1" else weights
+                torch._foreach_add_(group.gradients, pull, alpha=decay)
+            self.rule.apply(group, param, self.iter)
+
+    def snapshot(self, prefix: PathLike | None = None) -> Path:
+        """Write PREFIX_iter_N.caffemodel, then its .solverstate, whose path is returned. Only rank 0 writes."""
+        stem = f"{prefix or self.param.snapshot_prefix or self.path.with_suffix('')}_iter_{self.iter}"
+        suffix = ".h5" * (enum_name(self.param, "snapshot_format") == "HDF5")
+        weights, state = f"{stem}.caffemodel{suffix}", Path(f"{stem}.solverstate{suffix}")
+        if not self.rank:
+            self.net.save(weights)
+            history = [Blob(values.cpu().numpy()) for slot in self.history for values in slot]
+            write_solverstate(state, replace(self.state, learned_net=weights, history=history))
+        return state
+
+    def restore(self, path: PathLike, weights: PathLike | None = None) -> None:
+        """Resume from a solverstate, with the weights that it names unless others are given."""
+        state = read_solverstate(path)
+        if weights is None and state.learned_net:
+            weights = find_weights(Path(path), state.learned_net)
+        if weights is not None and self.net.assumed:  # then the weights decide the blobs' shapes
+            self.net.load(weights)
+            self._bind()
+        targets = [values for slot in self.history for values in slot]
+        if len(state.history) != len(targets) or not all(
+            blob.fits(tuple(target.shape)) for blob, target in zip(state.history, targets, strict=True)
+        ):
+            raise CaffeError(f"{path}: its history does not fit the net and solver type of {self.path}")
+        if weights is not None:
+            self.net.load(weights)
+        for blob, target in zip(state.history, targets, strict=True):
+            target.copy_(torch.tensor(blob.values).reshape(target.shape))
+        self.state = replace(state, history=[])
+        self.recent_losses.clear()
+
+    def _train_net(self, weights: PathLike | None, input_shapes: Mapping[str, Sequence[int]] | None) -> Net:
+        state = self.param.train_state
+        path, definition = named_net(train_net_source(self.param, self.path), self.path)
+        phase = enum_name(state, "phase") if state.HasField("phase") else "TRAIN"
+        if self.team.cuts > 1:
+            self.team.cut_batches(definition, path, phase)
+        return Net(path, weights, phase, state.stage, state.level, input_shapes=input_shapes, definition=definition)
+
+    def _multipliers(self) -> dict[Tensor, tuple[float, float]]:
+        """Each distinct blob's lr_mult and decay_mult. Any of the layers that share a blob may state them."""
+        specs: dict[Tensor, Message] = {}
+        for node in self.net.nodes:
+            for index, blob in enumerate(node.blobs):
+                merged: Message = specs.setdefault(blob, pb.ParamSpec())
+                spec = node.param_spec(index)
+                for name in ("lr_mult", "decay_mult"):
+                    stated = {optional(merged, name), optional(spec, name)} - {None}
+                    node.layer.require(len(stated) < 2, f"shared param {spec.name!r} has two values of {name}")
+                merged.MergeFrom(spec)
+        return {blob: (spec.lr_mult, spec.decay_mult) for blob, spec in specs.items()}

@@ -1,0 +1,48 @@
+"""Compiled kernels on disk."""
+
+import pytest
+import torch
+
+from converters.fast.cpu import compiler
+from converters.fast.cpu.kernel import Kernel
+from converters.fast.cpu.language import Pointer
+
+
+@Kernel
+def fill(code, value, *, target: Pointer):
+    (target + code.task).store(code.full(value).first())
+
+
+@pytest.fixture
+def start(monkeypatch, tmp_path):
+    """Runs the kernel as a new process would, and tells whether that compiled it."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    compiled, compile_, new_engine = [], compiler._compile, compiler._engine.__wrapped__
+    monkeypatch.setattr(compiler, "_compile", lambda module: compiled.append(module) or compile_(module))
+
+    def run(value=2.0):
+        engine = new_engine()
+        monkeypatch.setattr(compiler, "_engine", lambda: engine)
+        monkeypatch.setattr(compiler, "_ADDRESSES", {})
+        compiled.clear()
+        fill.prepare(value, tasks=3)(target=(target := torch.zeros(4)))
+        assert target.tolist() == [value] * 3 + [0]
+        return bool(compiled)
+
+    return run
+
+
+def test_a_second_start_compiles_nothing(start):
+    assert [start(), start(), start(3.0)] == [True, False, True]
+
+
+def test_a_damaged_file_is_replaced(start):
+    start()
+    (file,) = compiler.cache_folder().iterdir()
+    file.write_bytes(file.read_bytes()[:-20])
+    assert [start(), start()] == [True, False]
+
+
+def test_it_works_where_nothing_can_be_written(start, tmp_path):
+    (tmp_path / "cache").write_text("a file in the folder's place")
+    assert [start(), start()] == [True, True]
