@@ -17,7 +17,7 @@ from converters.formats import read_net
 from repro.data.dataset import Detections, Sample
 from repro.data.images import read_image
 from repro.detection import tiling
-from repro.detection.pipeline import side_by_side
+from repro.detection.pipeline import parallel_map
 from repro.errors import ReproError
 from repro.machine import default_device
 from repro.run_folder import Preprocessing, RunFolder
@@ -82,14 +82,14 @@ class Detector:
 
     def stream(self, images: Iterable[Image]) -> Iterator[tuple[Image, Detections]]:
         """Each image with its detections, in order. Faster than a call for each: several are worked on at once."""
-        return side_by_side(lambda image: (image, self(image)), images, self.frames_at_once)
+        return parallel_map(lambda image: (image, self(image)), images, self.frames_at_once)
 
     def detect_all(self, samples: Sequence[Sample]) -> list[Detections]:
         """Every detection of each sample, however low its score."""
         return list(map(as_detections, self.all_rows(samples)))
 
     def all_rows(self, samples: Sequence[Sample]) -> list[np.ndarray]:
-        return list(side_by_side(lambda sample: self.rows(sample.read()), samples, self.frames_at_once))
+        return list(parallel_map(lambda sample: self.rows(sample.read()), samples, self.frames_at_once))
 
     def rows(self, image: np.ndarray) -> np.ndarray:
         """(K, 7): corners in pixels, label, score, and the number of reliable corners where the net votes."""

@@ -16,7 +16,7 @@ from repro.data.images import read_image
 from repro.data.video import read_frames, video_facts, video_writer
 from repro.detection.attention import attention_blobs, attention_view
 from repro.detection.detector import Detector
-from repro.detection.pipeline import side_by_side
+from repro.detection.pipeline import parallel_map
 from repro.detection.report import PLOT, Report, open_report
 from repro.detection.sources import Source, find_sources
 from repro.errors import ReproError
@@ -71,7 +71,7 @@ class _Footage:
     def images(self, sources: list[Source]) -> None:
         task = self.progress.add_task("images", total=len(sources), visible=bool(sources))
         for source, found in zip(
-            sources, side_by_side(self._image, sources, self.detector.frames_at_once), strict=True
+            sources, parallel_map(self._image, sources, self.detector.frames_at_once), strict=True
         ):
             if isinstance(found, ReproError):
                 self._failed(found)

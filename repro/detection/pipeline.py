@@ -14,7 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def side_by_side(work: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R]:
+def parallel_map(work: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R]:
     """Like `map`, with the items produced ahead, and torch's CPU threads shared out between up to `most` of them.
 
     On one image the threads wait for each other at every layer, and all but one of them for Python.
@@ -29,14 +29,14 @@ def side_by_side(work: Callable[[T], R], items: Iterable[T], most: int) -> Itera
 
     pool = ThreadPoolExecutor(workers, initializer=take_share)
     try:
-        with closing(read_ahead((pool.submit(work, item) for item in items), 2 * workers)) as started:
+        with closing(prefetch((pool.submit(work, item) for item in items), 2 * workers)) as started:
             yield from (future.result() for future in started)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)  # the last number set is also that of every later thread
 
 
-def read_ahead(items: Iterable[T], depth: int) -> Generator[T, None, None]:
+def prefetch(items: Iterable[T], depth: int) -> Generator[T, None, None]:
     """Produce up to `depth` items in a second thread, while the caller works on earlier ones."""
     ready: queue.Queue[tuple[T] | Exception | None] = queue.Queue(depth)
     abandoned = threading.Event()

@@ -13,7 +13,7 @@ import torch
 
 from repro import Detector, ReproError
 from repro.data.load import as_one_class
-from repro.detection.pipeline import read_ahead, side_by_side
+from repro.detection.pipeline import parallel_map, prefetch
 from repro.evaluation.score import score
 
 
@@ -115,7 +115,7 @@ def test_a_tiny_image(trained, net):
 
 def test_reading_ahead_is_bounded_and_stops_when_abandoned():
     made = []
-    stream = read_ahead((made.append(index) for index in range(1000)), depth=2)
+    stream = prefetch((made.append(index) for index in range(1000)), depth=2)
     next(stream)
     stream.close()
     assert len(made) <= 5
@@ -154,7 +154,7 @@ def test_threads_are_shared_out_and_given_back(total, items, each, request):
     before = torch.get_num_threads()
     request.addfinalizer(lambda: torch.set_num_threads(before))
     torch.set_num_threads(total)
-    shares = side_by_side(lambda item: (item, torch.get_num_threads()), range(items), 4)
+    shares = parallel_map(lambda item: (item, torch.get_num_threads()), range(items), 4)
     assert list(shares) == [(item, each) for item in range(items)]
     with ThreadPoolExecutor(1) as later:
         assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == total
@@ -167,5 +167,5 @@ def test_results_before_a_fault_still_arrive():
 
     arrived = []
     with pytest.raises(ReproError, match="broke off"):
-        arrived.extend(side_by_side(str, items(), 4))
+        arrived.extend(parallel_map(str, items(), 4))
     assert arrived == ["0", "1", "2"]
