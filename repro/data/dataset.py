@@ -1,5 +1,6 @@
 """The one sample type that every reader gives. Boxes are xmin, ymin, xmax, ymax in the image's pixels."""
 
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +41,7 @@ class Dataset:
     layout: str = ""
     notices: Sequence[str] = ()  # what the reader left out or had to decide, and why
     faults: Sequence[str] = ()  # files that could not be read; `load_dataset` refuses a data set with any
+    held_out: bool = False  # we chose the test images, for want of a split: they change when the folder does
 
     def fingerprint(self) -> str:
         """A hash of all that a result depends on. Moving or copying the folder does not change it."""
@@ -52,3 +54,8 @@ class Detections(NamedTuple):
     boxes: np.ndarray  # (k, 4) float32
     labels: np.ndarray  # (k,) int64
     scores: np.ndarray  # (k,) float32
+
+
+def class_key(name: str) -> str:
+    """Return what class names are compared by, so that "Car", "car " and "CAR" are one class."""
+    return unicodedata.normalize("NFC", name).strip().casefold()

@@ -94,13 +94,14 @@ def _separated(dataset: Dataset, notices: Notices) -> Dataset:
     elif len(train) < len(dataset.train):
         shared = next(sample.id for sample in dataset.train if (sample.file, sample.id) in tested)
         notices.add("images left out of training, being test images too", shared, len(dataset.train) - len(train))
+    held_out = dataset.held_out or not test
     if not test:
         # A block at the end, not a random draw: neighbouring frames would land on both sides.
         train.sort(key=lambda sample: (sample.file, sample.id))
         first = len(train) - max(1, round(HELD_OUT * len(train)))
         train, test = train[:first], train[first:]
         notices.add("images held out for testing, the last fifth by name, for want of a split", test[0].id, len(test))
-    return replace(dataset, train=train, test=test)
+    return replace(dataset, train=train, test=test, held_out=held_out)
 
 
 def _distinct_ids(samples: Sequence[Sample], root: Path) -> list[Sample]:
