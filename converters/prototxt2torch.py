@@ -52,7 +52,9 @@ def prototxt2torch(
         Phase | None, Option(case_sensitive=False, help="TEST, unless the net has inputs in TRAIN only.")
     ] = None,
     stage: Annotated[list[str] | None, Option(metavar="NAME", help="A stage for the net's rules. Repeatable.")] = None,
-    level: Annotated[int, Option(metavar="N", help="The level for the net's rules.")] = 0,
+    level: Annotated[
+        int | None, Option(metavar="N", help="The level for the net's rules, in place of its own.")
+    ] = None,
     plugin: Annotated[
         list[Path] | None, Option(metavar="FILE.py", help="A file that calls register_layer. Repeatable.")
     ] = None,

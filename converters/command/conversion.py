@@ -36,7 +36,7 @@ class Request:
     outputs: Sequence[str]
     phase: str | None
     stages: Sequence[str]
-    level: int
+    level: int | None
     plugins: Sequence[Path]
     allow_missing_weights: bool
     force: bool
@@ -45,7 +45,7 @@ class Request:
 def convert(request: Request) -> None:
     if request.onnx and request.folder is None:
         raise CaffeError("--onnx needs a folder to write to: add -o DIR")
-    if abs(request.level) >= 2**31:
+    if abs(request.level or 0) >= 2**31:
         raise CaffeError(f"--level {request.level} is out of range")
     for plugin in request.plugins:
         import_plugin(plugin)
@@ -55,7 +55,7 @@ def convert(request: Request) -> None:
     if request.folder is None:
         print(layer_table(net), "", *lines, sep="\n")
         return
-    needed = {node.name for node in net.part(outputs)[0]}
+    needed = {node.name for node in net.graph.subgraph(outputs).nodes}
     missing = [name for name in net.report.left_at_filler if name in needed]
     if request.weights and missing and not request.allow_missing_weights:
         raise CaffeError(

@@ -25,7 +25,7 @@ def layer_table(net: Net) -> str:
 
 def blob_lines(net: Net, outputs: Sequence[str]) -> list[str]:
     shapes = {top: shape for node in net.nodes for top, shape in zip(node.tops, node.shapes, strict=True)}
-    inputs = net.part(outputs)[1]
+    inputs = net.graph.subgraph(outputs).inputs
     lines = [f"Inputs: {_blobs(inputs.items())}", f"Outputs: {_blobs((name, shapes[name]) for name in outputs)}"]
     if net.assumed:
         lines.append(

@@ -1,6 +1,7 @@
 """Batches for the data layers that can read their own source."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from converters.data.transform import NO_BOXES, Transform, image_blob, label_blob
+from converters.errors import CaffeError
 from converters.formats.files import locate, read_bytes
 from converters.formats.hdf5 import read_arrays
 from converters.formats.lmdb_source import LmdbSource, annotation_rows
@@ -173,3 +175,11 @@ FEEDS: dict[str, Callable[[Layer], Feed]] = {
 def open_feed(layer: Layer) -> Feed:
     layer.require(layer.proto.type in FEEDS, f"reads no data of its own; pass {list(layer.proto.top)} as inputs")
     return FEEDS[layer.proto.type](layer)
+
+
+def probe_shapes(layer: Layer, declared: Mapping[str, Shape]) -> dict[str, Shape]:
+    """The shapes of the tops that the source's first example decides, at the declared batch size."""
+    with suppress(CaffeError):  # a source that cannot be read is a fault only once a batch is due
+        items = open_feed(layer).item_shapes()
+        return {top: (shape[0], *item) for (top, shape), item in zip(declared.items(), items, strict=False)}
+    return {}

@@ -3,13 +3,11 @@
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from converters.errors import CaffeError
-from converters.graph.execution import run_nodes
 from converters.graph.liveness import require_room
 from converters.graph.node import Node
 from converters.layers.recurrent import Recurrent
@@ -34,11 +32,10 @@ class Subnet(nn.Module):
         self.path, self.outputs = net.path, list(dict.fromkeys(outputs or net.outputs))
         if not self.outputs:
             raise CaffeError(f"{net.path}: the net has no output blob")
-        nodes, self.inputs = net.part(self.outputs)
         shared = {id(parameter): parameter for parameter in net.parameters()}
-        self.nodes = [replace(node, module=copy.deepcopy(node.module, shared)) for node in nodes]
-        if stand_in:
-            self.nodes = [replace(node, module=stand_in(node)) for node in self.nodes]
+        graph = net.graph.subgraph(self.outputs).with_modules(lambda node: copy.deepcopy(node.module, shared))
+        graph = graph.with_modules(stand_in) if stand_in else graph
+        self.nodes, self.inputs, self.program = graph.nodes, dict(graph.inputs), graph.program
         self.layers = nn.ModuleList(node.module for node in self.nodes if node.module is not None)
         for module in self.layers:
             if isinstance(module, Recurrent):
@@ -46,7 +43,7 @@ class Subnet(nn.Module):
         self.eval()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(run_nodes(self.nodes, dict(zip(self.inputs, inputs, strict=True)), self.outputs).values())
+        return tuple(self.program(*inputs))
 
 
 def sample_inputs(shapes: Mapping[str, Shape]) -> tuple[Tensor, ...]:

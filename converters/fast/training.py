@@ -13,8 +13,9 @@ from converters.fast.cpu.training import use_native_kernels
 from converters.fast.cuda.compiled import Compiled
 from converters.fast.cuda.static_loss import StaticMultiBoxLoss, label_table
 from converters.fast.passes.fusion import fuse_convolutions, fuse_norms
-from converters.fast.passes.plan import Operation, Plan, is_static
+from converters.fast.passes.plan import Plan, is_static
 from converters.fast.passes.precision import mix_precisions
+from converters.graph.execution import Operation
 from converters.layers.multibox_loss import MultiBoxLoss
 from converters.net import Net
 
@@ -59,7 +60,7 @@ class TrainingPass(nn.Module):
         for weight in net.parameters():
             if weight.ndim == 4:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-        plan = Plan(net)
+        plan = Plan(net.graph)
         fuse_norms(plan)
         fuse_convolutions(plan, dtype)
         self.on_host = set() if compiled is None else _compile_losses(plan, compiled)
@@ -69,13 +70,13 @@ class TrainingPass(nn.Module):
             use_native_kernels(plan)
         if compiled is not None:
             plan.group(is_static, partial(Compiled, **compiled))
-        self.schedule = plan.schedule()
+        self.program = plan.program()
 
     def forward(self, /, **inputs: Tensor | np.ndarray) -> dict[str, Tensor]:
         held = {name: torch.as_tensor(inputs.pop(name)) for name in self.on_host & set(inputs)}
         moved = {name: x.to(self.net.device, non_blocking=True) for name, x in inputs.items() if isinstance(x, Tensor)}
         blobs = self.net.checked_inputs(inputs | moved, set(self.net.inputs) - set(held)) | held
-        return {name: value.float() for name, value in self.schedule.run(blobs).items()}
+        return {name: value.float() for name, value in self.program.run(blobs).items()}
 
 
 def compiler_options(device: torch.device, accumulates: bool) -> dict[str, Any] | None:

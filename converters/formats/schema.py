@@ -1,5 +1,6 @@
 """Message classes for caffe.proto, as attributes of `pb`."""
 
+import copyreg
 from importlib.resources import files
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -16,6 +17,15 @@ _schema = descriptor_pool.DescriptorPool().AddSerializedFile(_compiled.file[0].S
 pb = SimpleNamespace(
     **{name: message_factory.GetMessageClass(message) for name, message in _schema.message_types_by_name.items()}
 )
+
+
+def _unpickle(name: str, content: bytes) -> Message:
+    return getattr(pb, name).FromString(content)
+
+
+# pickle finds a class by importing it, which fails for classes that are made at run time.
+for _kind in vars(pb).values():
+    copyreg.pickle(_kind, lambda message: (_unpickle, (message.DESCRIPTOR.name, message.SerializeToString())))
 
 
 def enum_name(message: Message, field: str) -> str:

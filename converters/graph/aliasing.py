@@ -31,7 +31,7 @@ def connect(node: Node, versions: dict[str, Version], differentiated: bool) -> N
     old = [versions[name] for name in node.bottoms]
     idle = node.translation.shares_memory or (node.type == "Dropout" and layer.phase == "TEST")
     for index, (name, shape) in enumerate(zip(node.tops, node.shapes, strict=True)):
-        in_place = node.bottoms[index : index + 1] == [name]
+        in_place = node.bottoms[index : index + 1] == (name,)
         fresh = name not in versions or (in_place and not old[index].read)
         layer.require(fresh, f"top {name!r} is produced by multiple sources")
         version = versions[name] = Version(shape, node)

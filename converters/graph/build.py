@@ -1,4 +1,4 @@
-"""From a NetParameter to the list of translated layers: rules, wiring, shapes and limits."""
+"""Building a graph from a NetParameter: which layers the rules include, their wiring and shapes, and the limits."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,16 +11,20 @@ from torch import nn
 from converters.errors import CaffeError, ShapeNeeded, first_line, nearest
 from converters.formats.schema import Message, enum_name, pb
 from converters.graph.aliasing import Version, connect, require_intact
+from converters.graph.execution import as_tuple
+from converters.graph.graph import Graph
 from converters.graph.liveness import require_room
-from converters.graph.node import Node, as_tuple
+from converters.graph.node import Node
 from converters.layers.registry import Layer, Shape, Translation, find_type
 from converters.limits import MAX_BLOB_VALUES, MAX_WEIGHT_VALUES
 
 
-def net_state(net: Message, phase: str, stages: Iterable[str], level: int) -> Message:
-    """The state for a net's rules: the net's own stages and level, with those given."""
+def net_state(net: Message, phase: str, stages: Iterable[str], level: int | None) -> Message:
+    """The state for a net's rules: its own stages and those given, and its own level unless one is given."""
     stages = [stages] if isinstance(stages, str) else stages
-    return pb.NetState(phase=phase, stage=[*net.state.stage, *stages], level=level or net.state.level)
+    return pb.NetState(
+        phase=phase, stage=[*net.state.stage, *stages], level=net.state.level if level is None else level
+    )
 
 
 def is_included(layer: Layer, state: Message) -> bool:
@@ -38,10 +42,8 @@ def is_included(layer: Layer, state: Message) -> bool:
     return any(map(matches, proto.include)) if proto.include else not any(map(matches, proto.exclude))
 
 
-def translate_net(
-    net: Message, path: Path, state: Message, input_shapes: Mapping[str, Sequence[int]]
-) -> tuple[list[Node], list[str]]:
-    """The nodes in file order, with their blobs not yet allocated, and the names of the output blobs."""
+def build_graph(net: Message, path: Path, state: Message, input_shapes: Mapping[str, Sequence[int]]) -> Graph:
+    """Translate the layers that `state` includes, for these input shapes. The blobs get no memory yet."""
     phase = enum_name(state, "phase")
     nodes: list[Node] = []
     versions: dict[str, Version] = {}
@@ -66,14 +68,15 @@ def translate_net(
         nodes.append(node)
     if not nodes:
         raise CaffeError(f"{path}: holds no layer for phase {phase}")
-    if unknown := set(input_shapes) - {top for node in nodes if node.module is None for top in node.tops}:
+    inputs = {top: node.shapes[i] for node in nodes if node.module is None for i, top in enumerate(node.tops)}
+    if unknown := input_shapes.keys() - inputs.keys():
         raise CaffeError(f"{path}: a shape was given for {min(unknown)!r}, which is not an input of the net")
     weighted = {top for node in nodes for top, weight in zip(node.tops, node.loss_weights, strict=True) if weight}
     outputs = [name for name, version in versions.items() if not version.read or name in weighted]
     for name in outputs:
         require_intact(versions[name].producer.layer, name, versions[name])
     require_room(nodes, outputs, items=next((shape[0] for node in nodes for shape in node.shapes if shape), 1))
-    return nodes, outputs
+    return Graph(path, tuple(nodes), inputs, tuple(outputs))
 
 
 def _missing_bottom(name: str, net: Message, state: Message, path: Path, known: Collection[str]) -> str:
@@ -115,13 +118,19 @@ def _translate(layer: Layer, input_shapes: Mapping[str, Sequence[int]]) -> Node:
         layer.require(min(shape, default=1) > 0 and len(shape) <= 32, f"a top would have the shape {shape}")
         layer.require_within(math.prod(shape), MAX_BLOB_VALUES, f"a top of {shape}")
     loss_weights = list(proto.loss_weight) or [float(kind.loss and index == 0) for index in range(len(tops))]
-    node = Node(layer, translation, module, list(proto.bottom), tops, shapes, loss_weights)
+    if module is not None:
+        module.train(layer.phase == "TRAIN")
+    node = Node(layer, translation, module, tuple(proto.bottom), tuple(tops), tuple(shapes), tuple(loss_weights))
     layer.require(len(proto.param) <= len(node.blobs) or not node.blobs, "has more param blocks than blobs")
     return node
 
 
 def _input_shapes(layer: Layer, translation: Translation, given: Mapping[str, Sequence[int]]) -> list[Shape]:
     declared = dict(zip(layer.proto.top, translation.shapes or (), strict=False))
+    if layer.proto.type != "Input":
+        from converters.data.feeds import probe_shapes  # most nets need neither OpenCV nor LMDB
+
+        declared |= probe_shapes(layer, declared)
     for top in layer.proto.top:
         if top not in given and not all(declared.get(top, (0,))):
             cause = f"the shape of {top!r} is not declared; give it as in --input-shape {top}=1,3,224,224"

@@ -1,40 +1,84 @@
-"""Running translated layers in file order."""
+"""The executor. `Net`, the tuned paths and the exports all run their layers through a `Program`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, TypeAlias
 
 from torch import Tensor
 
 from converters.errors import first_line
-from converters.graph.liveness import last_uses
-from converters.graph.node import RUN_ERRORS, Node, as_tuple
+from converters.graph.node import Node
+
+Operation: TypeAlias = Callable[..., Any]  # takes tensors, and returns one or several
 
 
-def needed_for(nodes: Sequence[Node], wanted: Collection[str]) -> tuple[list[Node], set[str]]:
-    """The nodes that these blobs depend on, and the inputs that those read."""
-    needed, inputs, missing = [], set(), set(wanted)
-    for node in reversed(nodes):
-        if supplied := missing.intersection(node.tops):
-            needed.append(node)
-            missing -= supplied
-            missing.update(node.bottoms)
-            inputs |= supplied if node.module is None else set()
-    return needed[::-1], inputs
+@dataclass(eq=False)
+class Step:
+    """One call in a program. Values have numbers, and each is written once, so an in-place layer makes a new one."""
+
+    operation: Operation
+    reads: list[int]
+    writes: list[int]
+    node: Node  # the first layer that the step stands for; errors name it
 
 
-def run_nodes(nodes: Sequence[Node], inputs: Mapping[str, Tensor], wanted: Sequence[str]) -> dict[str, Tensor]:
-    """The wanted blobs. Every other one is let go after its last use."""
-    blobs, last_use = dict(inputs), last_uses(nodes, wanted)
+def lower(
+    nodes: Sequence[Node], inputs: Iterable[str], detach_inputs: bool = True
+) -> tuple[list[Step], dict[str, int]]:
+    """Turn nodes into steps, and return them with the last value of each blob. The inputs are values 0, 1, ...
+
+    A bottom with `propagate_down: false` is detached by a step of its own; an input only if `detach_inputs`.
+    """
+    numbers, steps = count(), []
+    values = {name: next(numbers) for name in inputs}
+    exempt = set() if detach_inputs else set(values.values())
     for node in nodes:
         if node.module is None:
             continue
-        bottoms = [blobs[name] for name in node.bottoms]
+        reads = [values[name] for name in node.bottoms]
         for index, propagates in enumerate(node.layer.proto.propagate_down):
-            bottoms[index] = bottoms[index] if propagates else bottoms[index].detach()
-        try:
-            blobs.update(zip(node.tops, as_tuple(node.module(*bottoms)), strict=True))
-        except RUN_ERRORS as error:
-            raise node.layer.error(first_line(error)) from error
-        for name in node.bottoms:
-            if last_use.get(name) is node:
-                blobs.pop(name, None)
-    return {name: blobs[name] for name in wanted}
+            if not propagates and reads[index] not in exempt:
+                steps.append(Step(Tensor.detach, [reads[index]], [next(numbers)], node))
+                reads[index] = steps[-1].writes[0]
+        steps.append(Step(node.module, reads, [next(numbers) for _ in node.tops], node))
+        values.update(zip(node.tops, steps[-1].writes, strict=True))
+    return steps, values
+
+
+class Program:
+    """Runs steps in order, and frees each value after its last use. It keeps no state, so threads may share it.
+
+    `inputs` and `outputs` map names to values. A call takes and returns tensors in their order, and `run` by name.
+    """
+
+    def __init__(self, steps: Sequence[Step], inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
+        self.steps, self.inputs, self.outputs = tuple(steps), dict(inputs), dict(outputs)
+        last_use = {value: index for index, step in enumerate(steps) for value in (*step.writes, *step.reads)}
+        self._freed: list[list[int]] = [[] for _ in steps]
+        for value in last_use.keys() - outputs.values():
+            self._freed[last_use[value]].append(value)
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        values = dict(zip(self.inputs.values(), inputs, strict=True))
+        for step, freed in zip(self.steps, self._freed, strict=True):
+            try:
+                tops = as_tuple(step.operation(*[values[value] for value in step.reads]))
+                values.update(zip(step.writes, tops, strict=True))
+            except (
+                ValueError,
+                RuntimeError,
+                IndexError,
+                ArithmeticError,
+            ) as error:
+                raise step.node.layer.error(first_line(error)) from error
+            for value in freed:
+                del values[value]
+        return [values[value] for value in self.outputs.values()]
+
+    def run(self, blobs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return dict(zip(self.outputs, self(*[blobs[name] for name in self.inputs]), strict=True))
+
+
+def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return (tops,) if isinstance(tops, Tensor) else tuple(tops)

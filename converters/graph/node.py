@@ -1,6 +1,5 @@
-"""A translated layer, as a net holds it."""
+"""A translated layer, as a graph holds it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -8,21 +7,18 @@ from torch import Tensor, nn
 from converters.formats.schema import Message, pb
 from converters.layers.registry import Layer, Shape, Translation
 
-# What a module raises on bottoms that do not suit it.
-RUN_ERRORS = (ValueError, RuntimeError, IndexError, ArithmeticError)
 
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Node:
-    """A translated layer. Its module is None where its tops are inputs of the net."""
+    """A layer with its module and the names of its blobs. The module is None where the tops are inputs of the net."""
 
     layer: Layer
     translation: Translation
     module: nn.Module | None
-    bottoms: list[str]
-    tops: list[str]
-    shapes: list[Shape]  # of the tops
-    loss_weights: list[float]
+    bottoms: tuple[str, ...]
+    tops: tuple[str, ...]
+    shapes: tuple[Shape, ...]  # of the tops
+    loss_weights: tuple[float, ...]  # of the tops
 
     @property
     def name(self) -> str:
@@ -34,12 +30,10 @@ class Node:
 
     @property
     def blobs(self) -> list[Tensor]:
+        """The layer's weights and statistics, in Caffe's order."""
         return [] if self.module is None else list(self.module.state_dict(keep_vars=True).values())
 
     def param_spec(self, index: int) -> Message:
+        """The `param` block of a blob, or an empty one where the prototxt has none."""
         specs = self.layer.proto.param
         return specs[index] if index < len(specs) else pb.ParamSpec()
-
-
-def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return (tops,) if isinstance(tops, Tensor) else tuple(tops)

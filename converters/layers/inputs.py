@@ -1,9 +1,5 @@
 """Layers whose tops are inputs of the net. Each gives the shapes that it knows, with 0 for a size that it does not."""
 
-from contextlib import suppress
-
-from converters.errors import CaffeError
-from converters.formats.files import locate
 from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
 
 
@@ -41,46 +37,36 @@ def memory_data(layer: Layer) -> Translation:
 def lmdb_data(layer: Layer) -> Translation:
     param = layer.proto.data_param
     labels = (1, 1, 1, 8) if layer.proto.type == "AnnotatedData" else (param.batch_size,)
-    return _batches(layer, param.batch_size, _probed(layer, param.source) or [_transformed(layer)], labels)
+    return _batches(layer, param.batch_size, _transformed(layer), labels)
 
 
 @register_layer("ImageData", bottoms=0, tops=(1, 2), note="Reads its list of images.")
 def image_data(layer: Layer) -> Translation:
     param = layer.proto.image_data_param
     declared = _transformed(layer, (3 if param.is_color else 1, param.new_height, param.new_width))
-    return _batches(layer, param.batch_size, _probed(layer, param.source) or [declared], (param.batch_size,))
+    return _batches(layer, param.batch_size, declared, (param.batch_size,))
 
 
 @register_layer("HDF5Data", bottoms=0, tops=(1, MANY), note="Reads its list of files.")
 def hdf5_data(layer: Layer) -> Translation:
     param = layer.proto.hdf5_data_param
-    return _batches(layer, param.batch_size, _probed(layer, param.source) or [(0, 0, 0)], (param.batch_size,))
+    return _batches(layer, param.batch_size, (0, 0, 0), (param.batch_size,))
 
 
 @register_layer("WindowData", bottoms=0, tops=2, note="An input only.")
 def window_data(layer: Layer) -> Translation:
     batch = layer.proto.window_data_param.batch_size
-    return _batches(layer, batch, [_transformed(layer, (3, 0, 0))], (batch,))
+    return _batches(layer, batch, _transformed(layer, (3, 0, 0)), (batch,))
 
 
 @register_layer("VideoData", bottoms=0, note="An input only.")
 def video_data(layer: Layer) -> Translation:
-    return _batches(layer, layer.proto.data_param.batch_size, [_transformed(layer, (3, 0, 0))], ())
+    return _batches(layer, layer.proto.data_param.batch_size, _transformed(layer, (3, 0, 0)), ())
 
 
-def _batches(layer: Layer, batch: int, items: list[Shape], labels: Shape) -> Translation:
+def _batches(layer: Layer, batch: int, item: Shape, labels: Shape) -> Translation:
     layer.require(batch, "needs a batch_size")
-    return Translation(None, [(batch, *item) for item in items] + [labels] * (len(layer.proto.top) - len(items)))
-
-
-def _probed(layer: Layer, source: str) -> list[Shape]:
-    """The shapes of the source's first example. A source that cannot be read is a fault only once a batch is due."""
-    if locate(source, layer.path.parent):
-        from converters.data.feeds import open_feed
-
-        with suppress(CaffeError):
-            return open_feed(layer).item_shapes()
-    return []
+    return Translation(None, [(batch, *item)] + [labels] * (len(layer.proto.top) - 1))
 
 
 def _transformed(layer: Layer, source: Shape = (0, 0, 0)) -> Shape:

@@ -1,4 +1,4 @@
-"""Input shapes for data layers whose source is not at hand.
+"""Guessing the input shapes of data layers whose source is not at hand.
 
 Only the shapes of weights depend on them: the layers themselves take any size that Caffe's reshape allows.
 """
@@ -6,43 +6,37 @@ Only the shapes of weights depend on them: the layers themselves take any size t
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from converters.errors import CaffeError, ShapeNeeded, TooLarge
 from converters.formats.schema import Message
 from converters.formats.weights import Weights
-from converters.graph.node import Node
+from converters.graph import Graph
 from converters.layers.registry import Shape
-from converters.net.parameters import check_weights
+from converters.net.weights import match_weights
 
-Translate = Callable[[Mapping[str, Sequence[int]]], tuple[list[Node], list[str]]]
+Build = Callable[[Mapping[str, Sequence[int]]], Graph]
 
 _USUAL_SIZES = (224, 227, 32, 28, 64, 128, 256, 299, 300, 512)
 _LARGEST_SIZE = 2048
-_DECLARED_TYPES = ("Input", "DummyData", "MemoryData", "Parameter")  # the prototxt has the last word on their shapes
+_DECLARED_TYPES = ("Input", "DummyData", "MemoryData", "Parameter")  # their shapes are never guessed
 
 
-class Fitted(NamedTuple):
-    nodes: list[Node]
-    outputs: list[str]
-    assumed: dict[str, Shape]
-
-
-def translate_assuming(
-    translate: Translate, definition: Message, given: Mapping[str, Sequence[int]], weights: Weights, origin: str
-) -> Fitted:
-    """Translate with the given shapes, and with shapes that suit the weights for the data tops that have none."""
+def assume_shapes(
+    build: Build, definition: Message, given: Mapping[str, Sequence[int]], weights: Weights, origin: str
+) -> Graph:
+    """Build the graph with the given shapes. Data tops whose shape is unknown get one that suits the weights."""
     fed = {
         top for layer in definition.layer if not layer.bottom and layer.type not in _DECLARED_TYPES for top in layer.top
     }
 
-    def attempt(item: Shape) -> Fitted:
-        """With each unknown size taken from `item`, the shape of one example."""
+    def attempt(item: Shape) -> Graph:
+        """Build with each unknown size taken from `item`, the shape of one example."""
         assumed: dict[str, Shape] = {}
         tried = set()
         while True:
             try:
-                return Fitted(*translate({**given, **assumed}), assumed)
+                return replace(build({**given, **assumed}), assumed=assumed)
             except ShapeNeeded as need:
                 shape = _completed(need.shape, item)
                 if need.blob in given or need.blob not in fed or (need.blob, shape) in tried or not all(shape):
@@ -60,15 +54,16 @@ def translate_assuming(
     items = _candidates(attempt, definition, weights, size_known=all(declared[2:]))
     for item in items:
         try:
-            fitted = attempt(item)
-            check_weights(fitted.nodes, weights, origin)
-            return fitted
+            graph = attempt(item)
+            match_weights(graph.nodes, weights, origin)
+            return graph
         except CaffeError as error:
             errors.append(f"{error} (with {blob!r} taken as {_completed(declared, item)}; give it by --input-shape)")
     raise CaffeError(errors[0])
 
 
 def _completed(declared: Shape, item: Shape) -> Shape:
+    """The declared shape, with its zeros replaced from the shape of one example."""
     if all(declared):
         return declared
     if len(item) == 1:
@@ -77,8 +72,9 @@ def _completed(declared: Shape, item: Shape) -> Shape:
 
 
 def _candidates(
-    attempt: Callable[[Shape], Fitted], definition: Message, weights: Weights, size_known: bool
+    attempt: Callable[[Shape], Graph], definition: Message, weights: Weights, size_known: bool
 ) -> Iterator[Shape]:
+    """Shapes of one example to try: the usual square sizes, then the smallest that the stored weights allow."""
     first = next((layer for layer in definition.layer if layer.type in ("Convolution", "InnerProduct")), None)
     stored = weights.get(first.name, [None])[0] if first else None
     channels = [3, 1]
@@ -86,7 +82,7 @@ def _candidates(
         yield (stored.values.size // max(first.inner_product_param.num_output, 1),)
     elif first and stored and first.type == "Convolution" and stored.values.ndim == 4:
         channels = [stored.values.shape[1] * first.convolution_param.group]
-    # Without weights the choice only lasts until the first call, so it may as well be cheap.
+    # Without weights the choice only lasts until `Net.bind`, so small sizes come first.
     sizes = _USUAL_SIZES if weights else sorted(set(_USUAL_SIZES) - {28})
     for count in channels:
         yield from ((count, size, size) for size in sizes[: 1 if size_known else None])
@@ -97,7 +93,7 @@ def _candidates(
         yield (channels[0], size, size)
 
 
-def _large_enough(attempt: Callable[[Shape], Fitted], item: Shape, weights: Weights) -> bool:
+def _large_enough(attempt: Callable[[Shape], Graph], item: Shape, weights: Weights) -> bool:
     try:
         nodes = attempt(item).nodes
     except CaffeError as error:

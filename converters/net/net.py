@@ -1,50 +1,40 @@
 """`Net`: a prototxt as a torch module."""
 
+import copy
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from converters.data.dummy import dummy_tops
-from converters.errors import CaffeError, nearest
+from converters.errors import CaffeError
 from converters.files import PathLike
-from converters.formats.prototxt import read_net
-from converters.formats.schema import Message
-from converters.formats.upgrade import upgrade_net
-from converters.formats.weights import SavedLayer, Weights, read_weights, write_weights
-from converters.graph.build import net_state, translate_net
-from converters.graph.execution import needed_for, run_nodes
+from converters.formats import Message, Weights, read_net, read_weights
+from converters.graph import Graph, Node
+from converters.graph.build import build_graph, net_state
 from converters.graph.liveness import require_room
-from converters.graph.node import Node
 from converters.layers.registry import Shape
-from converters.net.assumptions import Fitted, translate_assuming
-from converters.net.parameters import (
-    WeightReport,
-    adopt,
-    allocate,
-    check_weights,
-    fill_blob,
-    load_weights,
-    share_by_name,
-)
+from converters.net import parameters
+from converters.net.assumptions import assume_shapes
+from converters.net.inputs import Inputs, by_name, checked_tensors, require_inputs
+from converters.net.weights import WeightReport, load_weights, match_weights, save_weights
 
 if TYPE_CHECKING:
     from converters.data.feeds import Feed
 
-Inputs: TypeAlias = Mapping[str, Tensor | np.ndarray]
-
 
 class Net(nn.Module):
-    """Call it with tensors by blob name; it returns the output blobs by name.
+    """A Caffe net. Call it with tensors by blob name; it returns the output blobs by name.
 
+    `phase`, `stages` and `level` select layers by their rules; the level defaults to the prototxt's own.
     `input_shapes` gives or overrides the shapes of inputs. Where a data layer's source is absent and no shape is given,
-    `assumed` holds one that suits the weights, until the first call shows the true one. `definition` is a NetParameter
-    to use in place of the file's content; `path` then only names the net in messages and anchors the paths in it.
+    `assumed` holds a guess that suits the weights, until `bind` fixes the true shapes. `definition` is a net as
+    `read_net` returns it, to use in place of the file; `path` then only names the net and anchors the paths in it.
     """
 
     def __init__(
@@ -53,7 +43,7 @@ class Net(nn.Module):
         weights: PathLike | None = None,
         phase: str = "TEST",
         stages: Iterable[str] = (),
-        level: int = 0,
+        level: int | None = None,
         *,
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         definition: Message | None = None,
@@ -61,179 +51,131 @@ class Net(nn.Module):
         super().__init__()
         if phase not in ("TRAIN", "TEST"):
             raise CaffeError(f"{path}: phase must be 'TRAIN' or 'TEST', not {phase!r}")
-        self.path, self.phase = Path(path), phase
-        self.definition = read_net(path) if definition is None else upgrade_net(definition, str(path))
-        state = net_state(self.definition, phase, stages, level)
-        self._translate = partial(translate_net, self.definition, self.path, state)
-        self._given_shapes = dict(input_shapes or {})
-        stored = {} if weights is None else read_weights(weights)
-        self._install(self._fit(stored, str(weights)))
+        self.path, self.phase, self.training = Path(path), phase, phase == "TRAIN"
+        self.definition = read_net(path) if definition is None else copy.deepcopy(definition)
+        self._build = partial(build_graph, self.definition, self.path, net_state(self.definition, phase, stages, level))
+        self._assume = partial(assume_shapes, self._build, self.definition, dict(input_shapes or {}))
+        self._lock = threading.Lock()  # for `bind` and the count of batches
         self.batches_read = 0
-        for node, index in allocate(self.nodes, self.definition.force_backward):
+        stored = {} if weights is None else read_weights(weights)
+        self._set_graph(self._assume(stored, str(weights)))
+        for node, index in parameters.allocate(self.nodes, self.definition.force_backward):
             if node.name not in stored or node.param_spec(index).name:
-                fill_blob(node, index)
+                parameters.fill_blob(node, index)
         self.report = WeightReport(left_at_filler=list(self.params))  # of the latest file
         self._loaded: set[str] = set()  # the layers that any file gave
         if weights is not None:
-            self._load(stored, str(weights))
-            if phase == "TEST" and (missing := self.report.left_at_filler):
+            missing = self.load(stored, str(weights)).left_at_filler
+            if phase == "TEST" and missing:
                 warnings.warn(f"{weights} has no weights for {missing}; they keep their fillers' values", stacklevel=2)
-        for node in self.nodes:
-            if node.module is not None:
-                node.module.train(node.layer.phase == "TRAIN")
-        self.training = phase == "TRAIN"
+        if self.assumed:  # as torch's lazy modules do
+            self.register_forward_pre_hook(_bind_before_call, with_kwargs=True)
 
-    def _fit(self, weights: Weights, origin: str) -> Fitted:
-        return translate_assuming(self._translate, self.definition, self._given_shapes, weights, origin)
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.graph.nodes
 
-    def _install(self, fitted: Fitted) -> None:
-        self.nodes, self.outputs, self.assumed = fitted
-        self.layers = nn.ModuleList(node.module for node in self.nodes if node.module is not None)
-        self.inputs: dict[str, Shape] = {
-            top: shape
-            for node in self.nodes
-            if node.module is None
-            for top, shape in zip(node.tops, node.shapes, strict=True)
-        }
-        self.loss_weights = {
-            top: weight
-            for node in self.nodes
-            for top, weight in zip(node.tops, node.loss_weights, strict=True)
-            if weight
-        }
+    @property
+    def inputs(self) -> dict[str, Shape]:
+        return dict(self.graph.inputs)
 
-    def _refit(self, fitted: Fitted) -> None:
-        """Go over to other input shapes. Blobs whose shape follows them are filled anew, unless a file gave them."""
-        pairs = list(zip(fitted.nodes, self.nodes, strict=True))
-        for node, earlier in pairs:
-            old, new = ([tuple(blob.shape) for blob in each.blobs] for each in (earlier, node))
-            cause = f"its loaded weights are {old}, and inputs of this size need {new}"
-            node.layer.require(old == new or node.name not in self._loaded, cause)
-        for node, earlier in pairs:
-            adopt(node, earlier)
-        self._install(fitted)
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.graph.outputs)
 
-    def settle(self, inputs: Inputs) -> bool:
-        """Replace assumed input shapes by those of real inputs, as the first call does. Tells whether it did."""
-        if not self.assumed or set(inputs) != set(self.inputs):
-            return False
-        self._refit(Fitted(*self._translate({name: tuple(np.shape(x)) for name, x in inputs.items()}), {}))
-        return True
+    @property
+    def assumed(self) -> dict[str, Shape]:
+        return dict(self.graph.assumed)
 
     @property
     def params(self) -> dict[str, list[Tensor]]:
         """Each layer's blobs, in Caffe's order and meaning."""
         return {node.name: blobs for node in self.nodes if (blobs := node.blobs)}
 
+    @cached_property
+    def loss_weights(self) -> dict[str, float]:
+        pairs = (pair for node in self.nodes for pair in zip(node.tops, node.loss_weights, strict=True))
+        return {top: weight for top, weight in pairs if weight}
+
     @property
     def flops(self) -> int:
-        """Of one forward pass at the declared input size: two for each multiply-add."""
+        """The operations of one forward pass at the declared input size: two for each multiply-add."""
         return sum(node.translation.flops for node in self.nodes)
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters(), torch.empty(0)).device
 
+    def bind(self, inputs: Inputs) -> None:
+        """Fix the assumed input shapes to those of these inputs, once. A net without assumed shapes stays as it is.
+
+        Blobs whose shape changes are filled anew, and it is an error if a file gave them.
+        """
+        with self._lock:
+            if self.graph.assumed:
+                require_inputs(self.graph, inputs, self.graph.inputs)
+                self._replace_graph(self._build({name: np.shape(x) for name, x in inputs.items()}))
+
+    def _replace_graph(self, graph: Graph) -> None:
+        parameters.move_blobs(self.nodes, graph.nodes, fixed=self._loaded)
+        self._set_graph(graph)
+
+    def _set_graph(self, graph: Graph) -> None:
+        self.layers = nn.ModuleList(node.module for node in graph.nodes if node.module is not None)
+        self.graph = graph
+
     def load(self, weights: PathLike | Weights, origin: str = "weights") -> WeightReport:
         """Copy blobs from a caffemodel or HDF5 file by layer name; other layers keep their values."""
         if not isinstance(weights, dict):
             weights, origin = read_weights(weights), str(weights)
-        if self.assumed:  # then another input size may suit these weights
+        if self.assumed:
             try:
-                check_weights(self.nodes, weights, origin)
-            except CaffeError:
-                self._refit(self._fit(weights, origin))
-        return self._load(weights, origin)
-
-    def _load(self, weights: Weights, origin: str) -> WeightReport:
+                match_weights(self.nodes, weights, origin)
+            except CaffeError:  # another input size may suit these weights
+                self._replace_graph(self._assume(weights, origin))
         self.report = load_weights(self.nodes, weights, origin)
         self._loaded.update(self.report.loaded)
         return self.report
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Net":
-        """On the way to another device or type, torch gives each module its own copy of a shared statistic."""
-        super()._apply(fn, recurse)
-        share_by_name(self.nodes)
-        return self
-
     def save(self, path: PathLike) -> None:
         """Write a caffemodel, or HDF5 where the name ends in .h5."""
-        layers, owners, weighted = [], dict[int, tuple[Node, int]](), self.params
-        for node in self.nodes:
-            blobs = node.blobs
-            if not blobs and node.name in weighted:
-                continue  # Caffe would take it for the layer of that name with weights, and miss them
-            borrowed = [i for i, blob in enumerate(blobs) if owners.setdefault(id(blob), (node, i)) != (node, i)]
-            values = [blob.detach().float().cpu().numpy() for blob in blobs]
-            layers.append(SavedLayer(node.name, node.type, values, frozenset(borrowed)))
-        write_weights(path, self.definition.name, layers)
+        save_weights(self.nodes, self.definition.name, path)
 
-    def forward(self, /, *ordered: Tensor | np.ndarray, **inputs: Tensor | np.ndarray) -> dict[str, Tensor]:
-        return self._run(self.gather_inputs(ordered, inputs), self.outputs)
-
-    def gather_inputs(self, ordered: Sequence[Tensor | np.ndarray], named: Inputs) -> Inputs:
-        """A call's inputs by name, or for want of any the data layers' next batch. They settle assumed shapes."""
-        by_position = dict(zip(self.inputs, ordered, strict=False))
-        if len(by_position) < len(ordered) or by_position.keys() & named.keys():
-            raise CaffeError(f"{self.path}: give each of the inputs {list(self.inputs)} once")
-        inputs: Inputs = {**by_position, **named}
-        if not inputs:
-            inputs = self.read_batch(self.batches_read)
-            self.batches_read += 1
-        self.settle(inputs)
-        return inputs
+    def forward(self, /, *ordered: Tensor | np.ndarray, **named: Tensor | np.ndarray) -> dict[str, Tensor]:
+        return self.graph.program.run(self.checked_inputs(self.gather_inputs(ordered, named)))
 
     def run(self, inputs: Inputs, wanted: Sequence[str]) -> dict[str, Tensor]:
-        """Any blobs by name, each as its last layer leaves it. Without inputs, the data layers read a batch."""
-        return self._run(self.gather_inputs((), inputs), wanted)
+        """Compute any blobs by name, each as its last layer leaves it. It needs only the inputs they depend on."""
+        inputs = self.gather_inputs((), inputs)
+        if inputs.keys() == self.graph.inputs.keys():
+            self.bind(inputs)
+        graph = self.graph.subgraph(wanted)
+        return graph.program.run(self.checked_inputs(inputs, graph.inputs))
 
-    def _run(self, inputs: Inputs, wanted: Sequence[str]) -> dict[str, Tensor]:
-        nodes, needed = self.part(wanted)
-        return run_nodes(nodes, self.checked_inputs(inputs, needed), wanted)
-
-    def part(self, wanted: Sequence[str]) -> tuple[list[Node], dict[str, Shape]]:
-        """The nodes and inputs that these blobs need. For the net's own outputs, that is the whole net."""
-        if list(wanted) == self.outputs:
-            return self.nodes, self.inputs
-        blobs = {top for node in self.nodes for top in node.tops}
-        if unknown := [name for name in wanted if name not in blobs]:
-            raise CaffeError(
-                f"{self.path}: no blob is named {unknown[0]!r}; the nearest is {nearest(unknown[0], blobs)!r}"
-            )
-        nodes, inputs = needed_for(self.nodes, wanted)
-        return nodes, {name: shape for name, shape in self.inputs.items() if name in inputs}
+    def gather_inputs(self, ordered: Sequence[Tensor | np.ndarray], named: Inputs) -> Inputs:
+        """A call's inputs by name. A call without any gets the data layers' next batch."""
+        if inputs := by_name(self.graph, ordered, named):
+            return inputs
+        with self._lock:
+            batch = self.read_batch(self.batches_read)
+            self.batches_read += 1
+        return batch
 
     def checked_inputs(self, inputs: Inputs, needed: Iterable[str] | None = None) -> dict[str, Tensor]:
-        """The inputs as tensors of the net's type, on its device. All must be there, or else those `needed`."""
-        inputs = {**dummy_tops(self._input_nodes, inputs), **inputs}
-        if not set(self.inputs if needed is None else needed) <= set(inputs) <= set(self.inputs):
-            raise CaffeError(f"{self.path}: the net's inputs are {list(self.inputs)}, not {list(inputs)}")
-        like = next(self.parameters(), None)
-        blobs = {}
-        for name, value in inputs.items():
-            tensor = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
-            # torch would take it for one image, and every later axis would be off by one.
-            if tensor.ndim == 3 and len(self.inputs[name]) == 4 and name == next(iter(self.inputs)):
-                raise CaffeError(f"{self.path}: {name!r} needs the axes (N, C, H, W), not {tuple(tensor.shape)}")
-            blobs[name] = (
-                tensor.to(like) if like is not None else tensor if tensor.is_floating_point() else tensor.float()
-            )
-        return blobs
+        """The inputs as tensors of the net's type, on its device. By default all of the net's inputs are `needed`."""
+        require_inputs(self.graph, inputs, self.graph.inputs if needed is None else needed)
+        return checked_tensors(self.graph, inputs, like=next(self.parameters(), None))
 
     def read_batch(self, index: int, seed: int = 0) -> dict[str, Tensor]:
-        """Batch number `index` of the data layers' own sources."""
+        """Read batch number `index` from the data layers' own sources."""
         return {top: blob for tops, feed in self._feeds for top, blob in zip(tops, feed(index, seed), strict=False)}
 
-    @property
-    def _input_nodes(self) -> list[Node]:
-        return [node for node in self.nodes if node.module is None]
-
     @cached_property
-    def _feeds(self) -> list[tuple[list[str], "Feed"]]:
-        from converters.data.feeds import open_feed
+    def _feeds(self) -> list[tuple[Sequence[str], "Feed"]]:
+        from converters.data.feeds import open_feed  # most nets need neither OpenCV nor LMDB
 
-        require_room(self._input_nodes, self.inputs, items=1)
-        return [(node.tops, open_feed(node.layer)) for node in self._input_nodes if node.type != "DummyData"]
+        require_room(self.graph.sources, self.inputs, items=1)
+        return [(node.tops, open_feed(node.layer)) for node in self.graph.sources if node.type != "DummyData"]
 
     def loss(self, outputs: Mapping[str, Tensor]) -> Tensor:
         """The objective: each weighted top's sum times its loss_weight. It is 0 for a net without losses."""
@@ -244,3 +186,20 @@ class Net(nn.Module):
         from converters.fast import optimize
 
         return optimize(self)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Net":
+        super()._apply(fn, recurse)
+        parameters.tie_shared_blobs(self.nodes)  # `to` gives each module its own copy of a shared buffer
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle leaves out the lock and the open data sources, and gets its own."""
+        return {name: value for name, value in super().__getstate__().items() if name not in ("_lock", "_feeds")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_lock": threading.Lock()})
+
+
+def _bind_before_call(net: Net, ordered: Sequence[Tensor | np.ndarray], named: Inputs) -> None:
+    if inputs := by_name(net.graph, ordered, named):
+        net.bind(inputs)

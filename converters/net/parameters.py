@@ -1,69 +1,44 @@
-"""A net's blobs: allocating, sharing, filling, and loading them with an account of every layer."""
+"""A net's blobs: allocating, sharing and filling them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from importlib.metadata import entry_points
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from converters.errors import CaffeError
-from converters.formats.blobs import Blob
-from converters.formats.schema import pb
-from converters.formats.weights import Weights
-from converters.graph.node import Node
+from converters.formats import pb
+from converters.graph import Node
 from converters.layers.fillers import FILLER_TYPES, fill_for, unknown_filler
 
 
-@dataclass
-class WeightReport:
-    loaded: list[str] = field(default_factory=list)
-    left_at_filler: list[str] = field(default_factory=list)  # layers of the net that the file does not hold
-    unused: list[str] = field(default_factory=list)  # layers of the file that the net does not have
-    subsampled: list[str] = field(default_factory=list)  # loaded layers that an adapter cut down from larger ones
-
-
-def _set_blob(module: nn.Module, key: str, blob: Tensor) -> None:
-    owner, _, attribute = key.rpartition(".")
-    setattr(module.get_submodule(owner), attribute, blob)
-
-
 def allocate(nodes: Sequence[Node], force_backward: bool) -> list[tuple[Node, int]]:
-    """Give every blob memory, one tensor for each param name. Returns the blobs that still need values."""
-    named: dict[str, Tensor] = {}
-    empty = []
+    """Give every blob memory, one tensor for each param name. Returns the node and index of those that need values."""
+    empty, names = [], set[str]()
     for node in nodes:
-        if node.module is None:
-            continue
         for filler in node.translation.fillers:
             node.layer.require(filler.type in FILLER_TYPES, unknown_filler(filler))
-        for index, (key, blob) in enumerate(node.module.state_dict(keep_vars=True).items()):
-            spec = node.param_spec(index)
-            if spec.name in named:
-                _require_shareable(node, index, named[spec.name])
-                blob = named[spec.name]
-            elif blob.is_meta or index < len(node.translation.fillers):
+        for index, blob in enumerate(node.blobs):
+            name = node.param_spec(index).name
+            if not (name and name in names) and (blob.is_meta or index < len(node.translation.fillers)):
                 memory = torch.empty(blob.shape, dtype=blob.dtype)
-                blob = nn.Parameter(memory) if isinstance(blob, nn.Parameter) else memory
+                _set_blob(node, index, nn.Parameter(memory) if isinstance(blob, nn.Parameter) else memory)
                 empty.append((node, index))
-            if spec.name:
-                named[spec.name] = blob
-            if isinstance(blob, nn.Parameter) and spec.lr_mult == 0 and not force_backward:
+            names.add(name)
+    tie_shared_blobs(nodes)
+    for node in nodes:
+        for spec, blob in zip(node.layer.proto.param, node.blobs, strict=False):
+            if spec.lr_mult == 0 and not force_backward:
                 blob.requires_grad_(False)
-            _set_blob(node.module, key, blob)
     return empty
 
 
-def share_by_name(nodes: Sequence[Node]) -> None:
-    """Make the blobs of each param name one tensor again."""
+def tie_shared_blobs(nodes: Sequence[Node]) -> None:
+    """Make all the blobs with one param name the same tensor: that of the first layer with the name."""
     named: dict[str, Tensor] = {}
     for node in nodes:
-        if node.module is not None:
-            for spec, (key, blob) in zip(
-                node.layer.proto.param, node.module.state_dict(keep_vars=True).items(), strict=False
-            ):
-                if spec.name:
-                    _set_blob(node.module, key, named.setdefault(spec.name, blob))
+        for index, (spec, blob) in enumerate(zip(node.layer.proto.param, node.blobs, strict=False)):
+            if spec.name and (shared := named.setdefault(spec.name, blob)) is not blob:
+                _require_shareable(node, index, shared)
+                _set_blob(node, index, shared)
 
 
 def _require_shareable(node: Node, index: int, shared: Tensor) -> None:
@@ -76,17 +51,24 @@ def _require_shareable(node: Node, index: int, shared: Tensor) -> None:
     node.layer.require(same_kind, f"cannot share {spec.name!r} between a weight and a statistic")
 
 
-def adopt(node: Node, earlier: Node) -> None:
-    """Take over the blobs of the same layer at another input size. They stay the same objects, for optimisers."""
-    if node.module is None or earlier.module is None:
-        return
-    node.module.train(earlier.module.training)
-    wanted = node.module.state_dict()
-    for index, (key, blob) in enumerate(zip(wanted, earlier.blobs, strict=True)):
-        _set_blob(node.module, key, blob)
-        if blob.shape != wanted[key].shape:
-            blob.data, blob.grad = blob.new_empty(wanted[key].shape), None
-            fill_blob(node, index)
+def move_blobs(old_nodes: Sequence[Node], new_nodes: Sequence[Node], fixed: Collection[str]) -> None:
+    """Hand the blobs to the same layers, built for another input size. They stay the same objects, for optimisers.
+
+    A blob whose shape changes is filled anew, which is an error for the layers named in `fixed`.
+    """
+    pairs = list(zip(old_nodes, new_nodes, strict=True))
+    for old, new in pairs:
+        before, after = ([tuple(blob.shape) for blob in node.blobs] for node in (old, new))
+        cause = f"its loaded weights are {before}, and inputs of this size need {after}"
+        new.layer.require(before == after or new.name not in fixed, cause)
+    for old, new in pairs:
+        if old.module is not None and new.module is not None:
+            new.module.train(old.module.training)
+        for index, (blob, wanted) in enumerate(zip(old.blobs, new.blobs, strict=True)):
+            _set_blob(new, index, blob)
+            if blob.shape != wanted.shape:
+                blob.data, blob.grad = blob.new_empty(wanted.shape), None
+                fill_blob(new, index)
 
 
 def fill_blob(node: Node, index: int) -> None:
@@ -94,63 +76,7 @@ def fill_blob(node: Node, index: int) -> None:
     fill_for(node.layer, node.blobs[index], fillers[index] if index < len(fillers) else pb.FillerParameter())
 
 
-def check_weights(nodes: Sequence[Node], weights: Weights, origin: str) -> tuple[list[tuple[Tensor, Blob]], list[str]]:
-    """Each of the net's blobs that the file holds with its value, and the layers that were subsampled for that."""
-    try:
-        return _pair_layers(nodes, weights, origin), []
-    except CaffeError:
-        shapes = {node.name: [tuple(blob.shape) for blob in node.blobs] for node in nodes if node.blobs}
-        adapted = weights
-        for adapter in entry_points(group="converters.weights"):
-            adapted = adapter.load()(adapted, shapes)
-    return _pair_layers(nodes, adapted, origin), [name for name in shapes if adapted.get(name) is not weights.get(name)]
-
-
-def _pair_layers(nodes: Sequence[Node], weights: Weights, origin: str) -> list[tuple[Tensor, Blob]]:
-    weighted = {node.name: node for node in nodes if node.blobs}
-    # A name may recur, as where a ReLU is named after its convolution; the weights are then the convolution's.
-    receivers = [node for node in nodes if node.name in weights and weighted.get(node.name, node) is node]
-    return [pair for node in receivers for pair in _pair_blobs(node, weights[node.name], origin)]
-
-
-def load_weights(nodes: Sequence[Node], weights: Weights, origin: str) -> WeightReport:
-    """Copy blobs by layer name. Everything is checked before anything changes."""
-    copies, subsampled = check_weights(nodes, weights, origin)
-    given = {id(target) for target, _ in copies}
-    report = WeightReport(unused=sorted(set(weights) - {node.name for node in nodes}), subsampled=subsampled)
-    for node in nodes:
-        if blobs := node.blobs:
-            (report.loaded if all(id(blob) in given for blob in blobs) else report.left_at_filler).append(node.name)
-    if report.left_at_filler and not copies:
-        raise CaffeError(
-            f"{origin}: holds weights for none of the net's layers, such as {report.left_at_filler[0]!r}; "
-            + (f"it has {report.unused[0]!r}. " if report.unused else "it has none at all. ")
-            + "Is it another net's?"
-        )
-    for target, blob in copies:
-        if target.device.type == "cpu" and target.dtype == torch.float32:
-            target.detach().numpy()[...] = blob.values.reshape(target.shape)  # no second copy of a large blob
-            torch.autograd.graph.increment_version(target)
-        else:
-            target.detach().copy_(torch.tensor(blob.values).reshape(target.shape))
-    return report
-
-
-def _pair_blobs(node: Node, stored: Sequence[Blob | None], origin: str) -> list[tuple[Tensor, Blob]]:
-    where, targets = f"{origin}: layer {node.name!r}", node.blobs
-    pairs = []
-    for index, target in enumerate(targets):
-        blob = stored[index] if index < len(stored) else None
-        if blob is None and node.param_spec(index).name:
-            continue  # HDF5 stores a shared blob under its owner only
-        if blob is None:
-            raise CaffeError(f"{where}: the file has no blob {index}, and the net needs {len(targets)}")
-        # Forks differ on whether a single number has an axis.
-        if not (blob.fits(tuple(target.shape)) or blob.values.size == target.numel() == 1):
-            raise CaffeError(
-                f"{where}: blob {index} has shape {blob.values.shape}, the net needs {tuple(target.shape)}"
-            )
-        pairs.append((target, blob))
-    if len(stored) > len(targets):
-        raise CaffeError(f"{where}: the file has {len(stored)} blobs, and the net needs {len(targets)}")
-    return pairs
+def _set_blob(node: Node, index: int, blob: Tensor) -> None:
+    assert node.module is not None
+    owner, _, attribute = list(node.module.state_dict())[index].rpartition(".")
+    setattr(node.module.get_submodule(owner), attribute, blob)

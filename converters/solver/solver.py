@@ -69,33 +69,32 @@ class Solver:
         self.state = SolverState()
         self.rate = 0.0  # of the latest update
         self.recent_losses: deque[float] = deque(maxlen=self.param.average_loss)
-        self.blobs: list[Tensor] = []
-        self.history: list[list[Tensor]] = [[] for _ in range(self.rule.slots)]
-        self._bind()
-
-    def _bind(self) -> None:
-        """Take up the net's layers. They change once more if the net has only assumed its input shapes."""
-        self._nodes, model = self.net.nodes, cast(nn.Module, self.net)
-        if self.tuned:
-            from converters.fast.training import TrainingPass, compiler_options
-
-            options = compiler_options(self.net.device, accumulates=self.param.iter_size * self.team.size > 1)
-            model = TrainingPass(self.net, getattr(torch, self.precision), options)
-        self.objective: nn.Module = Objective(self.net, model)
-
         # One entry for each distinct blob in net order, BatchNorm's included, as a solverstate has them.
-        earlier = [dict(zip(self.blobs, slot, strict=True)) for slot in self.history]
-        self.blobs = []
-        self.groups: dict[tuple[float, float], list[int]] = defaultdict(list)
-        for blob, multipliers in self._multipliers().items():
+        multipliers = self._multipliers()
+        self.blobs = list(multipliers)
+        self.groups: dict[tuple[float, float], list[int]] = defaultdict(list)  # indices by lr_mult and decay_mult
+        for index, blob in enumerate(self.blobs):
             if blob.requires_grad:
-                self.groups[multipliers].append(len(self.blobs))
-            self.blobs.append(blob)
-        self.history = [[torch.zeros_like(blob) for blob in self.blobs] for _ in earlier]
-        for slot, kept in zip(self.history, earlier, strict=True):
-            for values, blob in zip(slot, self.blobs, strict=True):
-                if blob in kept and kept[blob].shape == values.shape:
-                    values.copy_(kept[blob])
+                self.groups[multipliers[blob]].append(index)
+        self.objective = None if self.net.assumed else self._build_objective()
+        self.history = [[torch.zeros_like(blob) for blob in self.blobs] for _ in range(self.rule.slots)]
+
+    def _build_objective(self) -> nn.Module:
+        if not self.tuned:
+            return Objective(self.net, self.net)
+        from converters.fast.training import TrainingPass, compiler_options
+
+        options = compiler_options(self.net.device, accumulates=self.param.iter_size * self.team.size > 1)
+        return Objective(self.net, TrainingPass(self.net, getattr(torch, self.precision), options))
+
+    def _fit_history(self) -> None:
+        """Give the history the blobs' shapes and memory layout, which can change until the net's shapes are bound."""
+        for slot in self.history:
+            for index, (blob, old) in enumerate(zip(self.blobs, slot, strict=True)):
+                if (old.shape, old.stride()) != (blob.shape, blob.stride()):
+                    slot[index] = (
+                        torch.empty_like(blob).copy_(old) if old.shape == blob.shape else torch.zeros_like(blob)
+                    )
 
     @property
     def rank(self) -> int:
@@ -129,9 +128,10 @@ class Solver:
         return self.recent_losses[-1]
 
     def _backward(self, inputs: Mapping[str, Tensor | np.ndarray], last: bool) -> Tensor:
-        self.net.settle(inputs)
-        if self._nodes is not self.net.nodes:
-            self._bind()
+        if self.objective is None:  # the first batch shows the shapes that the net had to assume
+            self.net.bind(inputs)
+            self.objective = self._build_objective()
+            self._fit_history()
         team = self.team
         if team.size > 1 and not isinstance(self.objective, DistributedDataParallel):
             # Only now, as this copies the first process's weights to all, and the caller may have set them meanwhile.
@@ -182,6 +182,7 @@ class Solver:
         weights, state = f"{stem}.caffemodel{suffix}", Path(f"{stem}.solverstate{suffix}")
         if not self.rank:
             self.net.save(weights)
+            self._fit_history()
             history = [Blob(values.cpu().numpy()) for slot in self.history for values in slot]
             write_solverstate(state, replace(self.state, learned_net=weights, history=history))
         return state
@@ -193,7 +194,7 @@ class Solver:
             weights = find_weights(Path(path), state.learned_net)
         if weights is not None and self.net.assumed:  # then the weights decide the blobs' shapes
             self.net.load(weights)
-            self._bind()
+        self._fit_history()
         targets = [values for slot in self.history for values in slot]
         if len(state.history) != len(targets) or not all(
             blob.fits(tuple(target.shape)) for blob, target in zip(state.history, targets, strict=True)
@@ -212,7 +213,15 @@ class Solver:
         phase = enum_name(state, "phase") if state.HasField("phase") else "TRAIN"
         if self.team.cuts > 1:
             self.team.cut_batches(definition, path, phase)
-        return Net(path, weights, phase, state.stage, state.level, input_shapes=input_shapes, definition=definition)
+        return Net(
+            path,
+            weights,
+            phase,
+            state.stage,
+            optional(state, "level"),
+            input_shapes=input_shapes,
+            definition=definition,
+        )
 
     def _multipliers(self) -> dict[Tensor, tuple[float, float]]:
         """Each distinct blob's lr_mult and decay_mult. Any of the layers that share a blob may state them."""

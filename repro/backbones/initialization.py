@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from converters import Net
-from converters.data.transform import image_blob
+from converters.data import image_blob
 from repro.backbones import nets as backbones
 from repro.backbones.narrowing import narrow
 from repro.backbones.pretrained import Pretrained

@@ -1,10 +1,11 @@
-"""A narrow backbone from a pretrained wide one.
+"""Initialising a narrow backbone from a pretrained wide one, by channel selection.
 
-Layer by layer, the narrow net keeps the channels that explain most of the wide layer, and is fitted by least squares
-to give them from what the narrow layers below really give.
+Each narrow convolution keeps the wide layer's channels that explain most of its variance. Its weights are then fitted
+by least squares to predict those channels from the output of the narrow layers below it.
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -22,12 +23,10 @@ def narrow(wide: Net, student: Net, images: Tensor, input_scale: float) -> None:
     targets, activations = _record(wide, images)
     groups = _groups(student.nodes)
     chosen: dict[str, tuple[Tensor, Tensor]] = {}
-    blobs = {"data": images * input_scale}
-    statistics = (torch.zeros(0), torch.zeros(0))
-    for node in student.nodes:
-        if node.module is None:
-            continue
-        bottoms = [blobs[name] for name in node.bottoms]
+    statistics = (torch.zeros(0), torch.zeros(0))  # of the latest convolution's target
+
+    def fit_layer(node: Node, bottom: Tensor) -> None:
+        nonlocal statistics
         if isinstance(node.module, nn.Conv2d) and node.name in targets:
             group = groups[node.name]
             if group not in chosen:
@@ -35,21 +34,29 @@ def narrow(wide: Net, student: Net, images: Tensor, input_scale: float) -> None:
                 chosen[group] = channels, activations[group][:, channels].square().mean(0).sqrt().clamp(min=1e-6)
             channels, size = chosen[group]
             target = targets[node.name][:, channels] / size
-            _fit(node.module, bottoms[0], target)
+            _fit(node.module, bottom, target)
             statistics = torch.var_mean(target, 0)
         elif node.type == "BatchNorm":
-            variance, mean = torch.var_mean(bottoms[0], (0, 2, 3))
-            # With a small weight, so that training's own statistics soon prevail.
+            variance, mean = torch.var_mean(bottom, (0, 2, 3))
+            # They count as one batch only, so that training's own statistics soon prevail.
             for blob, values in zip(node.blobs, (mean, variance, torch.ones(1)), strict=True):
                 blob.copy_(values)
         elif node.type == "Scale":
             node.blobs[0].copy_(statistics[0].sqrt())
             node.blobs[1].copy_(statistics[1])
-        blobs[node.tops[0]] = node.module(*bottoms)
+
+    with ExitStack() as hooks:
+        for module in (nodes := _nodes_by_module(student)):
+            hooks.enter_context(module.register_forward_pre_hook(lambda layer, x: fit_layer(nodes[layer], x[0])))
+        student(data=images * input_scale)
+
+
+def _nodes_by_module(net: Net) -> dict[nn.Module, Node]:
+    return {node.module: node for node in net.nodes if node.module is not None}
 
 
 def _positions(x: Tensor) -> Tensor:
-    """(N, C, H, W) as rows of channels, at positions that depend on the shape alone."""
+    """Sample pixels of an (N, C, H, W) blob as rows of C values. Blobs of one size give the same pixels."""
     return x.permute(0, 2, 3, 1)[_sampled(x.shape[0], *x.shape[2:])]
 
 
@@ -59,21 +66,24 @@ def _sampled(*shape: int) -> tuple[Tensor, ...]:
 
 
 def _record(wide: Net, images: Tensor) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """Each blob before its ReLU, and after."""
-    blobs = {"data": images.contiguous(memory_format=torch.channels_last)}
-    before, after = {}, {}
-    last_reader = {name: node for node in wide.nodes for name in node.bottoms}
-    for node in wide.nodes:
-        if node.module is not None:
-            top = node.module(*(blobs.pop(name) if last_reader[name] is node else blobs[name] for name in node.bottoms))
-            blobs[node.tops[0]], after[node.tops[0]] = top, _positions(top)
-            if node.type != "ReLU":
-                before[node.tops[0]] = after[node.tops[0]]
+    """Sample each blob of the wide net by `_positions`, before its ReLU and after it."""
+    before, after, nodes = {}, {}, _nodes_by_module(wide)
+
+    def record(module: nn.Module, bottoms: object, top: Tensor) -> None:
+        node = nodes[module]
+        after[node.tops[0]] = _positions(top)
+        if node.type != "ReLU":
+            before[node.tops[0]] = after[node.tops[0]]
+
+    with ExitStack() as hooks:
+        for module in nodes:
+            hooks.enter_context(module.register_forward_hook(record))
+        wide(data=images.contiguous(memory_format=torch.channels_last))
     return before, after
 
 
 def _groups(nodes: Sequence[Node]) -> dict[str, str]:
-    """For each blob, the one that decides its channels: the last of the residual sums that it enters, or itself."""
+    """Map each blob to the one whose channels it must keep: the last residual sum that it enters, or else itself."""
     groups: dict[str, str] = {}
     for node in reversed(nodes):
         group = groups.setdefault(node.tops[0], node.tops[0])
@@ -83,7 +93,7 @@ def _groups(nodes: Sequence[Node]) -> dict[str, str]:
 
 
 def informative_channels(rows: Tensor, count: int) -> Tensor:
-    """Greedily, the columns from which a linear map predicts most of the variance of all."""
+    """Choose, one at a time, the `count` columns from which a linear map predicts most of the variance of all."""
     covariance = torch.atleast_2d(torch.cov(rows.T)).double()
     floor = 1e-9 * covariance.trace()
     channels: list[int] = []
@@ -96,6 +106,7 @@ def informative_channels(rows: Tensor, count: int) -> Tensor:
 
 
 def _fit(conv: nn.Conv2d, x: Tensor, target: Tensor) -> None:
+    """Set the convolution by ridge regression, so that it maps `x` to `target` at the sampled pixels."""
     assert not isinstance(conv.padding, str)
     windows = nn.functional.pad(x, [conv.padding[0]] * 4)
     for axis, (kernel, stride, dilation) in enumerate(

@@ -20,7 +20,7 @@ def detector_of(
     steps = replace(usual, mean=mean or usual.mean, scale=scale or usual.scale)
     detector = Detector(deploy, weights or (run.weights if run.finished else _only_weights(deploy)), steps, ())
 
-    output = next(node for node in detector.net.nodes if node.tops[:1] == detector.tops[:1])
+    output = next(node for node in detector.net.nodes if detector.tops[0] in node.tops[:1])
     param = output.layer.proto.detection_output_param
     if output.type == "DetectionOutput":
         if param.background_label_id != 0:

@@ -16,7 +16,8 @@ def run_test_net(solver: Solver, definition: Message, index: int) -> Iterator[tu
     """Each output's mean over test_iter batches, or for eval_type "detection" its mAP."""
     param = solver.param
     state = param.test_state[index] if index < len(param.test_state) else pb.NetState()
-    net = Net(solver.path, stages=state.stage, level=state.level, definition=definition).to(solver.net.device)
+    level = state.level if state.HasField("level") else None
+    net = Net(solver.path, stages=state.stage, level=level, definition=definition).to(solver.net.device)
     trained = solver.net.params
     for name, blobs in net.params.items():
         for blob, values in zip(blobs, trained.get(name, ()), strict=False):

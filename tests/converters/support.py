@@ -37,7 +37,7 @@ def weights_of(name):
 
 def load_recording(name):
     case = CASES[name]
-    state = (case["phase"], case.get("stages", ()), case.get("level", 0))
+    state = (case["phase"], case.get("stages", ()), case.get("level"))
     return Net(RECORDINGS / name / "net.prototxt", weights_of(name), *state)
 
 

@@ -11,8 +11,8 @@ from converters.export.onnx_model import export_onnx
 from converters.export.source import export_source, import_model
 from converters.formats.prototxt import read_net
 from converters.formats.schema import pb
-from converters.graph.build import translate_net
-from converters.net.assumptions import translate_assuming
+from converters.graph.build import build_graph
+from converters.net.assumptions import assume_shapes
 from tests.converters.support import assert_all_match, run_onnx
 
 REFUSED = {
@@ -30,7 +30,7 @@ def zoo(shared):
 def translated(path):
     """The layers and outputs, without the memory for their weights."""
     definition, state = read_net(path), pb.NetState(phase="TRAIN" if "train" in path.name else "TEST")
-    return translate_assuming(lambda shapes: translate_net(definition, path, state, shapes), definition, {}, {}, "")
+    return assume_shapes(lambda shapes: build_graph(definition, path, state, shapes), definition, {}, {}, "")
 
 
 def test_every_net_has_caffes_shapes_or_is_refused_for_its_reason(zoo):
@@ -42,7 +42,8 @@ def test_every_net_has_caffes_shapes_or_is_refused_for_its_reason(zoo):
             with pytest.raises(CaffeError, match=REFUSED[path.parent.name]):
                 translated(path)
             continue
-        nodes, outputs, _ = translated(path)
+        graph = translated(path)
+        nodes, outputs = graph.nodes, list(graph.outputs)
         if path.with_suffix(".shapes.json").exists():
             expected = json.loads(path.with_suffix(".shapes.json").read_text())
             shapes = {top: list(shape) for node in nodes for top, shape in zip(node.tops, node.shapes, strict=True)}

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from converters.fast.passes.plan import Plan, Step
+from converters.fast.passes.plan import Plan
+from converters.graph.execution import Step
 from converters.layers.arithmetic import Eltwise, Scale
 from converters.layers.normalization import BatchNorm
 

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from converters.errors import CaffeError
 from converters.fast.passes.fusion import Convolution, Rectified, ScaledNorm
-from converters.fast.passes.plan import Operation, Plan
+from converters.fast.passes.plan import Plan
+from converters.graph.execution import Operation
 from converters.layers import arithmetic, normalization, pooling, prior_box, shape
 
 # What runs on bfloat16 values as they come. Every other layer, and so every loss, gets float32.

@@ -42,7 +42,7 @@ def test_replayed_inference(trunk, close, dtype, tolerance):
     for result, outputs in zip(results, expected, strict=True):
         for name, value in outputs.items():
             close(result[name], value, tolerance)
-    ((step, _),) = tuned.schedule.chain.steps
+    (step,) = tuned.program.steps
     assert len(step.operation.graphs) == 2
 
 

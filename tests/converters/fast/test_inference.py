@@ -25,7 +25,7 @@ REFUSED = ("relu_inplace_alias", "relu_inplace_overwritten")
 def test_recordings_from_caffe(name, close):
     folder, case = RECORDINGS / name, CASES[name]
     weights = folder / case.get("weights", "weights.caffemodel")
-    state = ("TEST", case.get("stages", ()), case.get("level", 0))
+    state = ("TEST", case.get("stages", ()), case.get("level"))
     net = Net(folder / "net.prototxt", weights if weights.exists() else None, *state)
     outputs, expected = net.optimized()(**np.load(folder / "inputs.npz")), np.load(folder / "outputs.npz")
     assert set(outputs) == set(expected)
@@ -43,7 +43,7 @@ def test_any_batch_and_size(trunk, close, shape):
 
 
 def test_layers_are_joined(trunk):
-    assert len(trunk.optimized().schedule.chain.steps) <= len(trunk.nodes) // 2
+    assert len(trunk.optimized().program.steps) <= len(trunk.nodes) // 2
 
 
 def test_it_and_the_net_leave_each_other_alone(trunk):

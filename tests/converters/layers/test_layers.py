@@ -136,7 +136,7 @@ class TestUsersLayers:
     def test_a_ready_module_runs_but_has_no_source(self, make_net, tmp_path):
         register_layer("Ready")(lambda layer: nn.Flatten(0))
         net = make_net(inputs(x=(2, 3)), layer("Ready"))
-        assert net.nodes[-1].shapes == [(6,)]
+        assert net.nodes[-1].shapes == ((6,),)
         with pytest.raises(CaffeError, match=r"layer 'y' .*must return partial"):
             export_source(net, tmp_path)
 
