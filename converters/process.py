@@ -1,11 +1,10 @@
-"""Settings for the whole process that spare it work."""
+"""Settings of the whole process. Only our commands change them: a library call leaves its host program alone."""
 
 import atexit
 import ctypes
 import gc
 import os
 import platform
-from functools import cache
 
 
 def process_rank() -> int:
@@ -13,8 +12,7 @@ def process_rank() -> int:
     return int(os.environ.get("RANK", 0))
 
 
-@cache
-def keep_freed_memory() -> None:
+def _keep_freed_memory() -> None:
     """Stop glibc from returning freed blocks to the system: faulting them in again costs a fifth of a step."""
     if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
         trim_threshold, most_mappings = -1, -4  # from malloc.h
@@ -23,7 +21,10 @@ def keep_freed_memory() -> None:
 
 
 def tune_for_command() -> None:
-    """For a process of our own. Searching for cycles takes half the time of importing torch, or of reading labels."""
+    """Make the garbage collector and the allocator cheaper, in a process that runs one of our commands.
+
+    Collecting reference cycles otherwise takes half the time of importing torch, or of reading labels.
+    """
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    keep_freed_memory()
+    _keep_freed_memory()

@@ -15,7 +15,6 @@ from converters.fast.cpu.schemes import Scheme
 from converters.fast.passes.fusion import Convolution
 from converters.fast.passes.plan import Plan
 from converters.layers.normalization import Normalize
-from converters.process import keep_freed_memory
 
 
 class PackedConvolution:
@@ -80,7 +79,6 @@ class ShortSoftmax:
 
 @torch.no_grad()
 def use_native_kernels(plan: Plan) -> None:
-    keep_freed_memory()
     for step in plan.steps:
         operation = step.operation
         if isinstance(operation, Convolution) and (geometry := geometry_of(operation.members[0])):

@@ -95,7 +95,7 @@ class Kernel:
     def prepare(self, *settings: Hashable, tasks: int, scratch: int = 0, **numbers: float) -> Launch:
         """For tasks 0 to `tasks` - 1 in any order, each thread with `scratch` floats of its own."""
         identity = f"{self.write.__module__}.{self.write.__name__} {machine.vector_unit()} {settings}"
-        address = function_address(identity, lambda name: self._module(name, settings))
+        address = function_address(self.write.__module__, identity, lambda name: self._module(name, settings))
         threads, share = torch.get_num_threads() if tasks > 1 else 1, scratch + -scratch % LINE
         packed = struct.pack(self.formats, share, tasks, *(numbers[name] for name in self.numbers))
         slots = ctypes.c_int64 * (self.layout.size // 8)

@@ -17,7 +17,6 @@ from converters.fast.cpu.weight_gradient import weight_gradient
 from converters.fast.passes.fusion import Convolution, ScaledNorm, is_halving_pool
 from converters.fast.passes.plan import Plan
 from converters.layers.multibox_loss import MultiBoxLoss
-from converters.process import keep_freed_memory
 
 _filters = memory.Reused()  # each pass packs its filters anew, so all share one buffer
 
@@ -159,7 +158,6 @@ class NativeMultiBoxLoss(MultiBoxLoss):
 
 
 def use_native_kernels(plan: Plan) -> None:
-    keep_freed_memory()
     fed_by_convolution = set()
     for step in plan.steps:
         operation = step.operation
