@@ -17,7 +17,7 @@ MAX_VALUES = 50  # of one attribute: each is scored and resampled on its own
 
 
 def with_attributes(dataset: Dataset, path: Path, notices: Notices) -> Dataset:
-    """A row names an image, or a whole sequence. A column called sequence says which video an image is from."""
+    """Add the file's values to the samples. A row names an image or a sequence; a column `sequence` sets that."""
     rows = _rows(path)
     used: set[str] = set()
 
@@ -29,7 +29,7 @@ def with_attributes(dataset: Dataset, path: Path, notices: Notices) -> Dataset:
         sequence = values.pop("sequence", sample.sequence)
         return replace(sample, attributes={**sample.attributes, **values}, sequence=sequence)
 
-    dataset = replace(dataset, train=list(map(described, dataset.train)), test=list(map(described, dataset.test)))
+    dataset = dataset.map_samples(described)
     if not used:
         raise ReproError(f"{path}: no row names an image of this data set, such as {dataset.test[0].id!r}")
     for key in (key for key in rows if key not in used):

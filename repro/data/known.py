@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from repro.data.dataset import Dataset, Sample
+from repro.data.dataset import Dataset, Sample, class_key
 
 XDUAV_CLASSES = ("car", "bus", "truck", "motor", "bicycle", "tanker")
 
@@ -13,7 +14,7 @@ XDUAV_CLASSES = ("car", "bus", "truck", "motor", "bicycle", "tanker")
 class KnownSet:
     name: str
     ids: str  # a pattern that every image's stem matches; its group, if any, is the sequence
-    classes: Sequence[str]  # in any order; none where the stems alone tell
+    classes: Sequence[str]  # in any order and lower case; empty where the stems alone identify the set
     protocol: str
     credit: str
 
@@ -44,17 +45,16 @@ KNOWN_SETS = (
 
 
 def recognised(dataset: Dataset) -> Dataset:
-    """The data set under its public name, with its credit, protocol and sequences. Any other is left as it is."""
+    """Give a known data set its public name, credit, protocol and sequences. Any other is returned as it is."""
     for known in KNOWN_SETS:
         numbered = known.name == "xduav" and list(dataset.classes) == list("123456")
         classes = known.classes if numbered else dataset.classes
-        if known.classes and set(classes) != set(known.classes):
+        if known.classes and set(map(class_key, classes)) != set(known.classes):
             continue
         pattern = re.compile(known.ids)
         if all(pattern.fullmatch(sample.id) for sample in (*dataset.train, *dataset.test)):
-            train, test = ([_in_sequence(sample, pattern) for sample in part] for part in (dataset.train, dataset.test))
-            named = replace(dataset, name=known.name, protocol=known.protocol, credit=known.credit)
-            return replace(named, classes=classes, train=train, test=test)
+            named = replace(dataset, name=known.name, classes=classes, protocol=known.protocol, credit=known.credit)
+            return named.map_samples(partial(_in_sequence, pattern=pattern))
     return dataset
 
 

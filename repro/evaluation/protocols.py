@@ -31,5 +31,6 @@ PROTOCOLS = {
     "voc": Protocol("map11", inclusive_pixels=True),
     "plain": Protocol("map"),
     "uavdt": Protocol("map70", one_class=True, ignored=strictly_inside),
+    "visdrone": Protocol("map"),
     "counting": Protocol("mae"),
 }

@@ -1,4 +1,4 @@
-"""CARPK and PUCPR+: one text file of car boxes an image, and a list for each split."""
+"""CARPK and PUCPR+: one text file of car boxes for each image, and a list for each split."""
 
 import re
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from repro.data.dataset import Dataset, Sample
-from repro.data.files import by_stem, child, files_in, subfolders
+from repro.data.files import by_stem, child, files_in, paired, subfolders
 from repro.data.images import IMAGE_SUFFIXES, image_size
 from repro.data.notices import Notices
 from repro.data.readers.samples import as_boxes, image_sample
@@ -29,8 +29,8 @@ def read(folder: Path, notices: Notices) -> Dataset | None:
     image_folder, label_folder, list_folder = (child(root, name) for name in ("Images", "Annotations", "ImageSets"))
     if not (image_folder and label_folder and list_folder):
         return None
-    images = by_stem(files_in(image_folder, IMAGE_SUFFIXES), image_folder)
-    labels = by_stem(files_in(label_folder, (".txt",)), label_folder)
+    images = by_stem(files_in(image_folder, IMAGE_SUFFIXES, deep=True), image_folder)
+    labels = paired(images, by_stem(files_in(label_folder, (".txt",), deep=True), label_folder))
     parts = split_stems(split_lists(list_folder), images, labels, root, notices)
     train, test = (notices.build_each(lambda s: _sample(images[s], labels[s], notices), stems) for stems in parts)
     dataset = Dataset(folder.name, ("car",), train, test, "counting", layout="CARPK")

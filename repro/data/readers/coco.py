@@ -1,23 +1,26 @@
 """COCO: one JSON file for each split, with its images, categories and annotations."""
 
 import os
-from collections.abc import Iterator
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
-from repro.data.dataset import Dataset, Sample
+from repro.data.dataset import Dataset, Sample, class_key
 from repro.data.files import child, composed, files_in, flag, number, path_endings, read_json
 from repro.data.images import IMAGE_SUFFIXES, image_size
 from repro.data.notices import Notices
 from repro.data.readers.classes import ClassMap
-from repro.data.readers.samples import corners, image_sample, in_image_pixels
+from repro.data.readers.samples import corners, image_sample, in_image_pixels, rotated_bounds
 from repro.data.readers.splits import choose_splits, split_folders, split_named
 from repro.errors import ReproError
 
 OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
-Rows = list[tuple[str, dict[str, Any]]]  # each after its place in the file
+Rows = list[tuple[str, dict[str, Any]]]  # pairs of a place in the file, for messages, and the entry there
 
 
 def read(folder: Path, notices: Notices) -> Dataset | None:
@@ -25,13 +28,13 @@ def read(folder: Path, notices: Notices) -> Dataset | None:
     for path, content in _documents(folder):
         within = path.parent.name if path.parent != folder else ""
         name = split_named(path.stem) or split_named(within) or "train"
-        if splits.setdefault(name, (path, content))[0] != path:
+        if splits.setdefault(name, (path, content))[1] != content:  # a mere copy of the file does no harm
             raise ReproError(f"{path}: {splits[name][0].name} is for {name!r} too; name each file after its split")
     if not splits:
         return None
     chosen = choose_splits(splits, folder, notices)
     # Each file numbers its categories as it likes, so the splits are joined by name.
-    classes = ClassMap.of(name for split in chosen if split for name in _categories(*split).values())
+    classes = _classes([split for split in chosen if split])
     train, test = (_samples(*split, folder, classes, notices) if split else [] for split in chosen)
     return Dataset(folder.name, classes.names, train, test, "plain", layout="COCO")
 
@@ -72,6 +75,21 @@ def _categories(path: Path, content: dict[str, Any]) -> dict[str, str]:
     return {key: str(rows[key][1]["name"]).strip() for key in sorted(rows, key=lambda key: (len(key), key))}
 
 
+def _classes(splits: list[tuple[Path, dict[str, Any]]]) -> ClassMap:
+    """Leave out a category that has no box and is only the parent of others, as Roboflow adds, or the background."""
+    names, used, parents = [], set(), {"background", "_background_", "__background__"}
+    for path, content in splits:
+        categories = _categories(path, content)
+        names += categories.values()
+        numbers = {_key(row["category_id"]) for _, row in _rows(path, content, "annotations", "category_id")}
+        used |= {class_key(name) for key, name in categories.items() if key in numbers}
+        pairs = (
+            (class_key(str(row["name"])), class_key(str(row.get("supercategory")))) for row in content["categories"]
+        )
+        parents |= {parent for name, parent in pairs if parent != name}
+    return ClassMap.of(name for name in names if class_key(name) in used or class_key(name) not in parents)
+
+
 def _samples(path: Path, content: dict[str, Any], folder: Path, classes: ClassMap, notices: Notices) -> list[Sample]:
     labels = {key: classes.label(name) for key, name in _categories(path, content).items()}
     images = _by_id(_rows(path, content, "images", "id", "file_name"))
@@ -85,25 +103,33 @@ def _samples(path: Path, content: dict[str, Any], folder: Path, classes: ClassMa
         annotations[_key(row["image_id"])].append((where, row))
     # instances_train2017.json goes with train2017/ or images/train2017/.
     endings = dict.fromkeys([path.stem, path.stem.rpartition("_")[2], split_named(path.stem)])
-    names = [name for end in endings if end for name in (f"{end}/images", end, f"images/{end}")]
-    places = [child(folder, name) for name in names] + [child(path.parent, "images"), path.parent]
+    names = [name for end in endings if end for name in (f"{end}/images", f"{end}/data", end, f"images/{end}")]
+    places = [child(folder, name) for name in names] + [child(path.parent, "images", "data"), path.parent]
     folders = list(dict.fromkeys(filter(None, [*places, child(folder, "images"), folder])))
     by_name = {composed(file.name).lower(): file for home in folders[::-1] for file in files_in(home, IMAGE_SUFFIXES)}
 
+    @cache
+    def anywhere() -> dict[str, Path]:
+        files = [(composed(file.name).lower(), file) for file in files_in(folder, IMAGE_SUFFIXES, deep=True)]
+        uses = Counter(name for name, _ in files)
+        return {name: file for name, file in files if uses[name] == 1}
+
     def sample(key: str) -> Sample:
         where, entry = images[key]
-        image = _image(composed(str(entry["file_name"]).strip()), folders, by_name, where)
+        file_name = composed(str(entry["file_name"]).strip())
+        image = _image(file_name, folders, by_name) or _image(
+            unquote(file_name), folders, ChainMap(by_name, anywhere())
+        )
+        if image is None:
+            raise ReproError(f"{where}: the image {file_name!r} is not in {folders[0]}")
         return _sample(image, where, entry, annotations[key], labels, notices)
 
     return notices.build_each(sample, images)
 
 
-def _image(file_name: str, folders: list[Path], by_name: dict[str, Path], where: str) -> Path:
+def _image(file_name: str, folders: list[Path], by_name: Mapping[str, Path]) -> Path | None:
     nested = (folder / ending for ending in path_endings(file_name)[:-1] for folder in folders)
-    image = next(filter(os.path.isfile, nested), None) or by_name.get(PureWindowsPath(file_name).name.lower())
-    if image is None:
-        raise ReproError(f"{where}: the image {file_name!r} is not in {folders[0]}")
-    return image
+    return next(filter(os.path.isfile, nested), None) or by_name.get(PureWindowsPath(file_name).name.lower())
 
 
 def _sample(
@@ -111,6 +137,9 @@ def _sample(
 ) -> Sample:
     stated = number(entry.get("width") or 0, where), number(entry.get("height") or 0, where)
     boxes = corners([[number(value, place) for value in row["bbox"]] for place, row in rows])
+    for box, (place, row) in zip(boxes, rows, strict=True):
+        if isinstance(row.get("attributes"), dict) and (rotation := row["attributes"].get("rotation")):
+            box[:] = rotated_bounds(box.tolist(), number(rotation, place))
     size = image_size(image)
     boxes = in_image_pixels(image, size, stated, boxes, where, notices)
     crowd = np.array([flag(row.get("iscrowd"), place) for place, row in rows], bool)

@@ -1,6 +1,7 @@
-"""From a label file's boxes to a Sample: what every reader does alike."""
+"""The steps from a label file's boxes to a Sample that all readers share."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -19,16 +20,27 @@ def as_boxes(rows: ArrayLike) -> np.ndarray:
 
 
 def corners(rows: ArrayLike) -> np.ndarray:
-    """Boxes from rows of left, top, width and height."""
+    """Make boxes from rows of left, top, width and height."""
     boxes = as_boxes(rows)
     boxes[:, 2:] += boxes[:, :2]
     return boxes
 
 
+def rotated_bounds(box: Sequence[float], degrees: float) -> list[float]:
+    """Return the upright box round a box that is turned about its centre, as CVAT and roLabelImg store them."""
+    if not degrees:
+        return list(box)
+    left, top, right, bottom = box
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    width, height = right - left, bottom - top
+    grow_x, grow_y = (width * cos + height * sin - width) / 2, (width * sin + height * cos - height) / 2
+    return [left - grow_x, top - grow_y, right + grow_x, bottom + grow_y]
+
+
 def clip_boxes(
     boxes: np.ndarray, size: tuple[int, int], place: Callable[[int], object], notices: Notices
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes cut to the image, and which of them have an area. `place` tells where a box was written."""
+    """Return the boxes cut to the image, and a mask of those that keep an area. `place` locates a row in its file."""
     clipped = boxes.clip(0, np.array(size * 2, np.float32))
     usable: np.ndarray = (clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1])
     if not usable.all():
@@ -42,7 +54,7 @@ def clip_boxes(
 def in_image_pixels(
     image: Path, size: tuple[int, int], stated: tuple[float, float], boxes: np.ndarray, where: object, notices: Notices
 ) -> np.ndarray:
-    """Boxes on the upright image of `size`, from those of a label file that states a size (0 if unknown)."""
+    """Move boxes onto the upright image of `size`, from the size that their label file states (0 if unknown)."""
     width, height = size
     if stated == size or min(stated) <= 0:
         return boxes
@@ -67,9 +79,8 @@ def image_sample(
     *,
     difficult: ArrayLike | None = None,
     ignore: ArrayLike = (),
-    sequence: str = "",
 ) -> Sample:
-    """The sample of one image file. Boxes with label 0 are of a class that is not used, and are left out."""
+    """Make the sample of one image file. Boxes with label 0 are of a class that is not used, and are left out."""
     classes = np.array(labels, np.int64)
     hard = np.zeros(len(boxes), bool) if difficult is None else np.array(difficult, bool)
     used = np.flatnonzero(classes)
@@ -82,6 +93,5 @@ def image_sample(
         labels=classes[used[usable]],
         difficult=hard[used[usable]],
         ignore=as_boxes(ignore),
-        sequence=sequence,
         file=image,
     )

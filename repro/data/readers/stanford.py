@@ -23,7 +23,7 @@ TEST_EVERY = 5  # whole videos go to one side, since neighbouring frames are all
 
 
 class Video(NamedTuple):
-    """A video's vehicles, a row each."""
+    """A video and its vehicles. `frames`, `boxes` and `labels` have one row for each box."""
 
     name: str
     file: Path
@@ -44,9 +44,9 @@ def read(folder: Path, notices: Notices) -> Dataset | None:
         raise ReproError(f"{folder}: has Stanford Drone's annotations, but no folder videos beside them")
     videos = [video for video in notices.build_each(lambda t: _video(t, video_folder, notices), tracks) if video]
     tested = range(len(videos))[TEST_EVERY - 1 :: TEST_EVERY] or range(len(videos))[1:][-1:]
-    train = _spread([video for index, video in enumerate(videos) if index not in tested], TRAIN_FRAMES, notices)
-    test = _spread([videos[index] for index in tested], TEST_FRAMES, notices)
-    return Dataset("stanford-drone", CLASSES, train, test, "voc", credit=CREDIT, layout="Stanford Drone")
+    train = _even_frames([video for index, video in enumerate(videos) if index not in tested], TRAIN_FRAMES, notices)
+    test = _even_frames([videos[index] for index in tested], TEST_FRAMES, notices)
+    return Dataset("stanford-drone", CLASSES, train, test, "voc", credit=CREDIT, layout="Stanford Drone", held_out=True)
 
 
 def _video(tracks: Path, video_folder: Path, notices: Notices) -> Video | None:
@@ -74,8 +74,8 @@ def _video(tracks: Path, video_folder: Path, notices: Notices) -> Video | None:
     return Video(name, files[0], (width, height), frames[rows[usable]], boxes[usable], labels[rows[usable]])
 
 
-def _spread(videos: list[Video], count: int, notices: Notices) -> list[Sample]:
-    """`count` frames at even steps through all those that show a vehicle."""
+def _even_frames(videos: list[Video], count: int, notices: Notices) -> list[Sample]:
+    """Pick `count` frames at even steps through all those that show a vehicle."""
     shown = [np.unique(video.frames) for video in videos]
     total, start, samples = sum(map(len, shown)), 0, []
     chosen = np.unique(np.arange(count) * total // count)

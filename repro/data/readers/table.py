@@ -1,4 +1,4 @@
-"""Label files with one row of numbers a box."""
+"""Label files with one row of numbers for each box."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from repro.data.dataset import class_key
 from repro.data.files import number, numbered_lines, read_text
 from repro.errors import ReproError
 
@@ -15,14 +16,18 @@ _SEPARATORS = str.maketrans(',;"', "   ")
 
 
 class Table:
-    """`rows` is (n, columns). With `words`, the last column is one of those words, and becomes its number."""
+    """A label file as `rows`, an array of (n, columns). `columns` names them, separated by commas.
+
+    With `words`, the last column holds one of those words, and is read as that word's number.
+    """
 
     def __init__(self, path: Path, columns: str, words: Mapping[str, int] | None = None) -> None:
-        self.path, self.columns, self.words = path, columns.split(", "), words or {}
+        self.path, self.columns = path, columns.split(", ")
+        self.words = {class_key(word): label for word, label in (words or {}).items()}
         lines = [line for line in read_text(path).translate(_SEPARATORS).splitlines() if line.strip()]
         width = len(self.columns)
         try:
-            converters: Any = {width - 1: self.words.__getitem__} if words else None
+            converters: Any = {width - 1: lambda word: self.words[word.casefold()]} if words else None
             rows = np.loadtxt(lines, ndmin=2, comments=None, converters=converters) if lines else np.zeros((0, width))
         except ValueError:
             rows = np.zeros((0, 0))
@@ -58,13 +63,13 @@ class Table:
             raise ReproError(f"{where}: expected {', '.join(self.columns)}; found {len(fields)} values")
         if not self.words:
             return [number(field, where) for field in fields]
-        if fields[-1] not in self.words:
+        if class_key(fields[-1]) not in self.words:
             raise ReproError(f"{where}: unknown class {fields[-1]!r}; expected one of {', '.join(self.words)}")
-        return [*(number(field, where) for field in fields[:-1]), self.words[fields[-1]]]
+        return [*(number(field, where) for field in fields[:-1]), self.words[class_key(fields[-1])]]
 
 
 def by_frame(frames: np.ndarray, wanted: Sequence[int], *columns: np.ndarray) -> list[list[np.ndarray]]:
-    """For each wanted frame, its rows of each column, in the file's order."""
+    """Group rows by their frame: for each wanted frame, return its part of each column, in the file's order."""
     order = np.argsort(frames, kind="stable")
     starts, ends = (np.searchsorted(frames[order], wanted, side).tolist() for side in ("left", "right"))
     ordered = [column[order] for column in columns]

@@ -46,12 +46,21 @@ def read(folder: Path, notices: Notices) -> Dataset | None:
             name = path.name[: -len("_attr.txt")].strip()
             listed.add(name)
             if name in sequences:
-                samples += _sequence(sequences[name], labels, _attributes(path), notices)
+                found = _sequence(sequences[name], labels, _attributes(path), notices)
+                samples += _labelled_stretch(found, notices) if split == "train" else found
             else:
                 notices.add("sequences left out, without a folder of frames", path)
     for name in sorted(sequences.keys() - listed):
         notices.add("sequences left out, in neither M_attr/train nor M_attr/test", sequences[name])
     return Dataset("uavdt", CLASSES, splits["train"], splits["test"], "uavdt", credit=CREDIT, layout="UAVDT")
+
+
+def _labelled_stretch(frames: list[Sample], notices: Notices) -> list[Sample]:
+    """Drop the frames before the first box and after the last. They show vehicles, but the labels stop short."""
+    boxed = [index for index, frame in enumerate(frames) if len(frame.boxes)]
+    kept = frames[boxed[0] : boxed[-1] + 1] if boxed else []
+    notices.add("training frames left out, beyond their sequence's labels", frames[0].sequence, len(frames) - len(kept))
+    return kept
 
 
 def _attributes(path: Path) -> dict[str, str]:
@@ -94,7 +103,7 @@ def _sequence(folder: Path, label_folder: Path, attributes: dict[str, str], noti
 
 
 def _frames(folder: Path) -> dict[int, Path]:
-    """The images by frame number."""
+    """Return a sequence's images by frame number."""
     images: dict[int, Path] = {}
     for image in files_in(child(folder, "img1") or folder, IMAGE_SUFFIXES):
         name = re.fullmatch(r"(?:img)?(\d+)\.\w+", image.name, re.IGNORECASE)

@@ -1,134 +1,169 @@
-"""YOLO: one text file an image, with rows of class, centre and size as shares of the image."""
+"""YOLO: one text file for each image, with rows of class, centre and size as shares of the image."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import yaml
 
 from repro.data.dataset import Dataset, Sample
-from repro.data.files import by_stem, child, files_in, number, numbered_lines, path_endings, read_text
-from repro.data.images import IMAGE_SUFFIXES, image_size
-from repro.data.notices import Notices
-from repro.data.readers.classes import MAX_CLASSES, find_class_list
-from repro.data.readers.samples import as_boxes, image_sample
-from repro.data.readers.splits import (
-    TEST_NAMES,
-    TRAIN_NAMES,
-    choose_splits,
-    listed_stems,
-    note_orphans,
-    split_folders,
-    split_lists,
+from repro.data.files import (
+    by_stem,
+    child,
+    composed,
+    files_in,
+    number,
+    numbered_lines,
+    path_endings,
+    side_by_side,
+    subfolders,
 )
+from repro.data.images import IMAGE_SUFFIXES, image_size, without_image_suffix
+from repro.data.notices import Notices
+from repro.data.readers.classes import class_list_in
+from repro.data.readers.samples import as_boxes, image_sample
+from repro.data.readers.splits import TEST_NAMES, TRAIN_NAMES, choose_splits, listed_stems, split_folders, split_lists
+from repro.data.readers.yolo_classes import class_numbering, names_from_xml
+from repro.data.readers.yolo_settings import Settings, find_settings
 from repro.errors import ReproError
 
-NOT_LABELS = ("classes", *TRAIN_NAMES, *TEST_NAMES)
+NOT_LABELS = ("classes", "labels", "images", "readme", *TRAIN_NAMES, *TEST_NAMES)
+
+
+class LabelFiles:
+    """Finds an image's label file, in any case: in the folder labels that mirrors its folder images, or beside it."""
+
+    def __init__(self) -> None:
+        self.by_folder: dict[Path, dict[str, Path]] = {}  # for each folder of images, the text files by stem
+
+    def of(self, image: Path) -> Path | None:
+        if image.parent not in self.by_folder:
+            folders = filter(None, [image.parent, _mirrored(image.parent)])
+            texts = {composed(path.stem): path for folder in folders for path in files_in(folder, (".txt",))}
+            self.by_folder[image.parent] = {stem.casefold(): path for stem, path in texts.items()} | texts
+        texts, stem = self.by_folder[image.parent], composed(image.stem)
+        return texts.get(stem) or texts.get(stem.casefold()) or texts.get(composed(image.name).casefold())
+
+    def without_image(self, paired: set[Path]) -> list[Path]:
+        folders = {path.parent for path in paired}
+        texts = dict.fromkeys(path for found in self.by_folder.values() for path in found.values())
+        unpaired = (path for path in texts if path.parent in folders and path not in paired)
+        return [path for path in unpaired if path.stem.lower().partition(".")[0] not in NOT_LABELS]
+
+
+def _mirrored(folder: Path) -> Path | None:
+    for place in (folder, *folder.parents):
+        if place.name.lower() in ("images", "jpegimages"):
+            return child(place.parent, "/".join(["labels", *folder.relative_to(place).parts]))
+    return None
 
 
 def read(folder: Path, notices: Notices) -> Dataset | None:
-    settings_file, settings = _settings(folder)
-    images = by_stem(files_in(folder, IMAGE_SUFFIXES, deep=True), folder) if _may_be_yolo(folder, settings) else {}
-    texts = by_stem(files_in(folder, (".txt",), deep=True), folder) if images else {}
-    labels = {stem: path for stem in images if (path := texts.get(_label_stem(stem)) or texts.get(stem))}
-    if not labels:
-        return None
-    if "kpt_shape" in settings:
-        raise ReproError(f"{settings_file}: keypoint labels cannot be told from outlines; export boxes")
-    paired = set(labels.values())
-    label_folders = {path.parent for path in paired}
-    unpaired = {stem: path for stem, path in texts.items() if path.parent in label_folders and path not in paired}
-    note_orphans({stem: path for stem, path in unpaired.items() if path.stem.lower() not in NOT_LABELS}, {}, notices)
+    settings = find_settings(folder, notices)
+    return read_with(settings, folder, notices) if settings or _may_be_yolo(folder) else None
 
-    splits = _declared_splits(folder, settings_file, settings, images, notices)
-    for side in (TRAIN_NAMES, TEST_NAMES):
-        if splits.keys().isdisjoint(side):
-            splits |= {name: _stems_of(path, images, notices) for name, path in _found(folder).items() if name in side}
-    # A test split often comes without its labels.
-    labelled = {name: stems for name, stems in splits.items() if any(stem in labels for stem in stems)}
-    for name in splits.keys() - labelled.keys():
-        notices.add(f"images left out, of the unlabelled split {name!r}", folder, len(splits[name]))
-    listed = {stem for stems in splits.values() for stem in stems}
-    for stem in (stem for stem in labels if stem not in listed):
-        notices.add("images left out, in no split", images[stem])
-    names = _names(settings_file, settings) or find_class_list(folder, *sorted(label_folders))
-    most = len(names) if names else MAX_CLASSES
-    train, test = (
-        notices.build_each(lambda stem: _sample(images[stem], labels.get(stem), most, notices), stems)
-        for stems in choose_splits(labelled, folder, notices)
-    )
-    names = names or [str(index) for index in range(max((s.labels.max(initial=0) for s in train + test), default=0))]
+
+def read_subfolders(folder: Path, notices: Notices) -> Dataset | None:
+    """Read images that lie beside their text files in several subfolders, such as one for each flight."""
+    places = subfolders(folder)
+    beside = len(places) > 1 and any(side_by_side(place, (".txt",), IMAGE_SUFFIXES) for place in places)
+    return read_with(None, folder, notices) if beside else None
+
+
+def read_with(settings: Settings | None, folder: Path, notices: Notices) -> Dataset | None:
+    label_files, inside = LabelFiles(), files_in(folder, IMAGE_SUFFIXES, deep=True)
+    sources, missing = _sources(folder, settings)
+    splits = {
+        name: list(dict.fromkeys(image for source in paths for image in _images(source, inside, folder, notices)))
+        for name, paths in sources.items()
+    }
+    listed = dict.fromkeys(image for images in splits.values() for image in images)
+    labels = {image: path for image in (*listed, *inside) if (path := label_files.of(image))}
+    unlisted = [image for image in labels if image not in listed]
+    if not labels and (inside or not missing):
+        return None
+    for name, entry in missing:
+        # A download may simply lack its test images. Labelled images in no split point to a wrong path instead.
+        if settings and name != "test" and (name in TRAIN_NAMES or name in splits or unlisted):
+            raise ReproError(f"{settings.file}: {name} names {entry!r}, which is not found")
+        notices.add("splits left out, listed but absent", f"{name}: {entry}")
+    for path in label_files.without_image(set(labels.values())):
+        notices.add("label files left out, without an image", path)
+    for image in unlisted:
+        notices.add("images left out, in no split", image)
+
+    declared = bool(settings or split_lists(folder))
+    labelled = {name: _labelled(name, images, labels, declared, notices) for name, images in splits.items()}
+    parts = choose_splits({name: images for name, images in labelled.items() if images}, folder, notices)
+    places = dict.fromkeys(labels[image].parent for part in parts for image in part or () if image in labels)
+    names, numbering = class_numbering(folder, settings, places)
+
+    def sample(image: Path) -> Sample:
+        path = labels.get(image)
+        return _sample(image, path, numbering[path.parent] if path else (), notices)
+
+    train, test = (notices.build_each(sample, part) for part in parts)
+    if not names:
+        highest = max((int(each.labels.max(initial=0)) for each in train + test), default=0)
+        names = names_from_xml(folder, train + test, (settings and settings.count) or highest)
     return Dataset(folder.name, names, train, test, protocol="plain", layout="YOLO")
 
 
-def _may_be_yolo(folder: Path, settings: dict[str, Any]) -> bool:
-    """Spares a search through all that lies below a folder of some other kind."""
+def _may_be_yolo(folder: Path) -> bool:
+    """This spares a search through all that lies below a folder of some other kind."""
     beside = files_in(folder, (".txt",)) and files_in(folder, IMAGE_SUFFIXES)
-    return bool(settings or beside or child(folder, "images", "obj.names") or split_folders(folder))
+    return bool(beside or child(folder, "images", "labels") or class_list_in(folder) or split_folders(folder))
 
 
-def _label_stem(image_stem: str) -> str:
-    """The last folder called images becomes labels."""
-    parts = image_stem.split("/")
-    for index in reversed(range(len(parts) - 1)):
-        if parts[index].lower() == "images":
-            parts[index] = {"Images": "Labels", "IMAGES": "LABELS"}.get(parts[index], "labels")
-            break
-    return "/".join(parts)
-
-
-def _settings(folder: Path) -> tuple[Path, dict[str, Any]]:
-    """The YAML file that names the classes, and its content."""
-    for path in sorted(files_in(folder, (".yaml", ".yml")), key=lambda path: path.stem.lower() != "data"):
-        try:
-            # BaseLoader keeps every name a string: a class may be called "no" or "01".
-            settings = yaml.load(read_text(path), yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            raise ReproError(f"{path}: not valid YAML: {error}") from None
-        if isinstance(settings, dict) and "names" in settings:
-            return path, settings
-    return folder, {}
-
-
-def _names(path: Path, settings: dict[str, Any]) -> list[str]:
-    names = settings.get("names", [])
-    if isinstance(names, dict):
-        names = [names.get(str(index)) for index in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise ReproError(f"{path}: names must be a list such as [car, bus], or be numbered 0, 1, ... without a gap")
-    return [name.strip() for name in names]
-
-
-def _declared_splits(
-    folder: Path, path: Path, settings: dict[str, Any], images: dict[str, Path], notices: Notices
-) -> dict[str, list[str]]:
-    splits: dict[str, list[str]] = {}
-    for name in (name for name in ("train", "val", "test") if settings.get(name, "") not in ("", "null", "~")):
-        for entry in settings[name] if isinstance(settings[name], list) else [settings[name]]:
-            endings = path_endings(str(entry))
-            found = child(folder, *endings) if endings else folder
-            if found is None and name == "test":
-                notices.add("splits left out, whose folder is missing", f"'test' in {path}")
-            elif found is None:
-                raise ReproError(f"{path}: {name} names {entry!r}, which is not inside {folder}")
+def _sources(folder: Path, settings: Settings | None) -> tuple[dict[str, list[Path]], list[tuple[str, str]]]:
+    """Return each split's folders and lists, and the entries of the YAML file that lead nowhere."""
+    sources: dict[str, list[Path]] = {}
+    missing = []
+    for name, entries in settings.entries.items() if settings else ():
+        for entry in entries:
+            if settings and (path := settings.locate(entry)):
+                sources.setdefault(name, []).append(path)
             else:
-                splits.setdefault(name, []).extend(_stems_of(found, images, notices))
-    return splits
+                missing.append((name, entry))
+    # A split that the YAML file does not mention goes by the name of its list or folder.
+    images = child(folder, "images", "JPEGImages") or folder
+    for side in (TRAIN_NAMES, TEST_NAMES):
+        if not (settings and settings.entries.keys() & set(side)):
+            found = split_lists(folder) or split_folders(folder) or split_folders(images) or {"train": images}
+            sources |= {name: [path] for name, path in found.items() if name in side}
+    return sources, missing
 
 
-def _found(folder: Path) -> dict[str, Path]:
-    """The lists or folders of the splits, for where no YAML file names them."""
-    images = child(folder, "images") or folder
-    return split_lists(folder) or split_folders(folder) or split_folders(images) or {"train": images}
-
-
-def _stems_of(source: Path, images: dict[str, Path], notices: Notices) -> list[str]:
+def _images(source: Path, inside: list[Path], folder: Path, notices: Notices) -> list[Path]:
     if source.is_dir():
-        return [stem for stem, image in images.items() if image.parts[: len(source.parts)] == source.parts]
-    return listed_stems(source, images, notices)
+        return list(by_stem(files_in(source, IMAGE_SUFFIXES, deep=True), source).values())
+    known = by_stem(inside, folder)
+    names = {stem.rpartition("/")[2] for stem in known}
+    # A list may also name images that lie outside the folder.
+    for _, line in numbered_lines(source):
+        path = Path(os.path.normpath(source.parent / line))
+        if path.stem not in names and line.lower().endswith(IMAGE_SUFFIXES) and os.path.isfile(path):
+            known[path_endings(without_image_suffix(line))[0]] = path
+    return [known[stem] for stem in listed_stems(source, known, notices)]
 
 
-def _sample(image: Path, path: Path | None, classes: int, notices: Notices) -> Sample:
+def _labelled(split: str, images: list[Path], labels: dict[Path, Path], declared: bool, notices: Notices) -> list[Path]:
+    """Leave out the images that nobody has labelled, and keep those that show no objects.
+
+    Neither kind has a label file. In a declared split it means no objects, by YOLO's convention. In a bare folder
+    where most images lack one, the labelling has not got that far.
+    """
+    bare = [image for image in images if image not in labels]
+    if len(bare) == len(images):  # a test split often comes without its labels
+        notices.add(f"images left out, of the unlabelled split {split!r}", bare and bare[0].parent, len(bare))
+        return []
+    if not declared and 2 * len(bare) > len(images):
+        notices.add("images left out as not labelled yet (an empty label file means no objects)", bare[0], len(bare))
+        return [image for image in images if image in labels]
+    return images
+
+
+def _sample(image: Path, path: Path | None, numbering: Sequence[int], notices: Notices) -> Sample:
     notices.add("images without a label file, taken to show no objects", image, path is None)
     boxes, labels, places = [], [], []
     for where, line in numbered_lines(path) if path else ():
@@ -142,9 +177,9 @@ def _sample(image: Path, path: Path | None, classes: int, notices: Notices) -> S
             raise ReproError(f"{where}: expected class, x, y, width and height; found {len(values) + 1} values")
         if max(values) > 1.5:
             raise ReproError(f"{where}: YOLO coordinates are shares of the image, 0 to 1; found {max(values):g}")
-        if not label.is_integer() or not 0 <= label < classes:
-            raise ReproError(f"{where}: unknown class {label:g}; the classes are numbered 0 to {classes - 1}")
-        labels.append(int(label) + 1)
+        if not label.is_integer() or not 0 <= label < len(numbering):
+            raise ReproError(f"{where}: unknown class {label:g}; the classes are numbered 0 to {len(numbering) - 1}")
+        labels.append(numbering[int(label)])
         places.append(where)
     size = image_size(image)
     pixels = as_boxes(np.reshape(boxes, (-1, 4)) * (size * 2))

@@ -218,4 +218,5 @@ def test_without_a_split_the_last_fifth_is_held_out(tmp_path):
     shutil.rmtree(tmp_path / "ImageSets")
     dataset = load_dataset(tmp_path)
     assert ([sample.id for sample in dataset.test], len(dataset.train)) == (["f8", "f9"], 8)
+    assert dataset.held_out and not load_dataset(write_voc(tmp_path / "given")).held_out
     assert noticed(dataset, "held out") == 2

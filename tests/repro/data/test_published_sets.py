@@ -96,6 +96,13 @@ def test_a_bad_row_is_named_by_its_line(uavdt, row, message):
         load_dataset(uavdt)
 
 
+def test_uavdt_trains_only_on_the_stretch_that_is_labelled(uavdt):
+    labels = write_uavdt(uavdt, {"M0207": ("train", 6, "1,0,0,1,0,0,0,0,1,0")})
+    write(labels / "M0207_gt_whole.txt", "2,1,1,1,9,9,1,1,1\n4,1,1,1,9,9,1,1,1\n")
+    write(labels / "M0207_gt_ignore.txt", "")
+    assert [sample.id[-1] for sample in load_dataset(uavdt).train if sample.sequence == "M0207"] == ["2", "3", "4"]
+
+
 def test_uavdt_without_one_of_its_archives(uavdt):
     shutil.rmtree(uavdt / "M_attr")
     with pytest.raises(ReproError, match="M_attr not found"):
@@ -137,16 +144,19 @@ def test_carpk(tmp_path):
 
 
 def test_visdrone(tmp_path):
+    # A car, an ignored region, a box of the class "others", and a car inside the region.
+    rows = "1,2,10,20,1,4,0,0,\n5,5,9,9,0,0,0,0\n36,6,9,9,0,11,0,0\n6,6,9,9,1,4,0,0\n"
     for split in ("train", "val"):
         root = tmp_path / f"VisDrone2019-DET-{split}"
         write_image(root / "images" / f"{split}.jpg")
-        write(root / "annotations" / f"{split}.txt", "1,2,10,20,1,4,0,0,\n5,5,9,9,0,0,0,0\n6,6,9,9,0,11,0,0\n")
+        write(root / "annotations" / f"{split}.txt", rows)
     dataset = load_dataset(tmp_path)
     assert content_of(dataset) == {
         "train": {"train": [("car", 1, 2, 11, 22)]},
         "test": {"val": [("car", 1, 2, 11, 22)]},
     }
-    assert dataset.test[0].ignore.tolist() == [[5, 5, 14, 14], [6, 6, 15, 15]]
+    assert dataset.test[0].ignore.tolist() == [[5, 5, 14, 14]]
+    assert (dataset.protocol, noticed(dataset, "half inside"), noticed(dataset, "others")) == ("visdrone", 2, 2)
     assert len(load_dataset(root).test) == 1
 
 
@@ -233,7 +243,7 @@ def test_real_uavdt_labels(shared, tmp_path):
     samples = [*dataset.train, *dataset.test]
     assert sum(len(sample.boxes) for sample in samples) == rows["whole"]
     assert sum(len(sample.ignore) for sample in samples) == rows["ignore"]
-    assert (len(dataset.train), max(n for n, sample in enumerate(dataset.train, 1) if len(sample.boxes))) == (885, 571)
+    assert (len(dataset.train), noticed(dataset, "beyond their sequence's labels")) == (571, 314)
 
 
 def test_real_pucpr_labels(shared, tmp_path):
