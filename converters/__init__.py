@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from converters.net import Net
     from converters.solver import Solver
 
+__version__ = "0.2.0"
 __all__ = ["CaffeError", "Layer", "Net", "Solver", "Translation", "first_line", "register_layer"]
 
-_HOMES = {"Net": "net", "Solver": "solver", "Layer": "layers", "Translation": "layers", "register_layer": "layers"}
+_MODULES = {"Net": "net", "Solver": "solver", "Layer": "layers", "Translation": "layers", "register_layer": "layers"}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `--help` does not wait for torch.
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'converters' has no attribute {name!r}")
-    return getattr(import_module(f"converters.{_HOMES[name]}"), name)
+    return getattr(import_module(f"converters.{_MODULES[name]}"), name)

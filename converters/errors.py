@@ -12,11 +12,11 @@ class CaffeError(Exception):
 
 
 class TooLarge(CaffeError):
-    """A net passes one of the limits on its size."""
+    """A net exceeds one of the limits on its size."""
 
 
 class ShapeNeeded(CaffeError):
-    """An input blob needs this shape, in which 0 is a size that only the data knows."""
+    """The net can be built only if the input `blob` has `shape`. A 0 in it is a size that is still unknown."""
 
     def __init__(self, message: str, blob: str = "", shape: tuple[int, ...] = ()) -> None:
         super().__init__(message)
@@ -24,6 +24,7 @@ class ShapeNeeded(CaffeError):
 
 
 def first_line(error: BaseException) -> str:
+    """The first line of an exception's message, or its type's name if it has none."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from converters import __version__
 from converters.errors import CaffeError
 from converters.files import WriteError
 from converters.process import tune_for_command
@@ -32,6 +33,12 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 class Phase(StrEnum):
     TRAIN = "TRAIN"
     TEST = "TEST"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"prototxt2torch {__version__}")
+        raise typer.Exit
 
 
 @app.command(epilog=_EXAMPLES, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -62,6 +69,9 @@ def prototxt2torch(
         bool, Option("--allow-missing-weights", help="Write the model even if WEIGHTS lacks some of its layers.")
     ] = False,
     force: Annotated[bool, Option("--force", help="Replace files in DIR that have other content.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
 ) -> None:
     """Convert a Caffe net to PyTorch source and ONNX, and check the result.
 

@@ -9,7 +9,7 @@ _LEVELS = np.arange(256, dtype=np.float32)
 
 
 def distort(image: np.ndarray, param: Message, rng: np.random.Generator) -> np.ndarray:
-    """Each change fires with its own probability, and rounds to 8 bits."""
+    """Apply each change to an 8-bit BGR image with its own probability, rounding to 8 bits after each."""
     contrast_first = rng.random() > 0.5
     if rng.random() < param.brightness_prob:
         image = _remap(image, 1, rng.uniform(-param.brightness_delta, param.brightness_delta))

@@ -22,8 +22,10 @@ from converters.limits import MAX_BINARY_BYTES
 
 
 class Feed(Protocol):
+    """Reads the batches of one data layer."""
+
     def __call__(self, batch: int, seed: int) -> Sequence[Tensor]:
-        """The layer's tops. They depend on the two numbers alone, so a resumed run sees the same data."""
+        """Read the layer's tops. They depend only on `batch` and `seed`, so a resumed run sees the same data."""
 
     def item_shapes(self) -> list[Shape]:
         """The shapes of one example, for as many of the first tops as the source decides."""
@@ -32,11 +34,11 @@ class Feed(Protocol):
 def _find(layer: Layer, named: str, folder: Path | None = None) -> Path:
     path = locate(named, layer.path.parent) or (folder and locate(named, folder))
     if path is None:
-        raise layer.error(f"{named!r} was not found; mend the path, or pass {list(layer.proto.top)} as inputs")
+        raise layer.error(f"{named!r} was not found; correct the path, or pass {list(layer.proto.top)} as inputs")
     return path
 
 
-def _listed(layer: Layer, source: Path) -> list[str]:
+def _read_lines(layer: Layer, source: Path) -> list[str]:
     text = read_bytes(source, MAX_BINARY_BYTES).decode("utf-8-sig", errors="surrogateescape")
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     layer.require(lines, f"{source} lists nothing")
@@ -49,7 +51,7 @@ def _permutation(count: int, *seed: int) -> np.ndarray:
 
 
 def _position(index: int, count: int, shuffle: bool, *seed: int) -> int:
-    """Which of `count` items comes at `index`, when each pass over them may have an order of its own."""
+    """The item, out of `count`, that is read at `index`. With `shuffle`, each epoch has its own order."""
     epoch, position = divmod(index, count)
     return int(_permutation(count, epoch, *seed)[position]) if shuffle else position
 
@@ -75,6 +77,8 @@ class _ImageFeed:
 
 
 class LmdbFeed(_ImageFeed):
+    """Data and AnnotatedData: the source is an LMDB of images."""
+
     def __init__(self, layer: Layer) -> None:
         param, transform = layer.proto.data_param, layer.proto.transform_param
         path = _find(layer, param.source)
@@ -103,7 +107,7 @@ class ImageListFeed(_ImageFeed):
         self.batch_size, self.transform, self.lines = (
             self.param.batch_size,
             Transform(layer),
-            _listed(layer, self.source),
+            _read_lines(layer, self.source),
         )
 
     def example(self, index: int, seed: int) -> tuple[np.ndarray, np.ndarray, int]:
@@ -129,7 +133,7 @@ class Hdf5Feed:
         self.layer, self.param = layer, layer.proto.hdf5_data_param
         layer.require(not layer.proto.HasField("transform_param"), "takes no transform_param")
         source = _find(layer, self.param.source)
-        self.paths = [_find(layer, line, source.parent) for line in _listed(layer, source)]
+        self.paths = [_find(layer, line, source.parent) for line in _read_lines(layer, source)]
         self.arrays = lru_cache(maxsize=1)(self._read)
         self.counts: list[int] = []
 

@@ -26,10 +26,10 @@ _WHOLE = np.array([0.0, 0, 1, 1])
 
 
 class Transform:
-    """The transform_param and batch_samplers of a data layer.
+    """Applies the transform_param and batch_samplers of a data layer to an image and its boxes.
 
     Images are (H, W, C); annotations are rows of class, instance, corners in 0..1 and difficult. With `exact`, each
-    stage runs at full size and is followed by Caffe's JPEG round trip. Without, one resize stands for expanding,
+    stage runs at full size and is followed by Caffe's JPEG round trip. Without, one resize replaces expanding,
     sampling and resizing, and the distortion runs on its result: the same geometry at a fraction of the cost.
     """
 
@@ -60,9 +60,9 @@ class Transform:
         encoded: bool = True,
         focus: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The net's input as float32 (H, W, C), and the annotations in it.
+        """Return the net's input as float32 (H, W, C), and the annotations in it.
 
-        Caffe resizes encoded records only. `focus` is the one row that sample constraints look at, in place of all.
+        Caffe resizes encoded records only. With `focus`, the sample constraints consider only that row's box.
         """
         if encoded:
             image, rows = self._resample(image, rows, rng, focus)
@@ -121,7 +121,7 @@ class Transform:
     def _render(
         self, image: np.ndarray, start: np.ndarray, span: np.ndarray, size: np.ndarray, interpolation: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A view of the image at `size`, filled with the mean beyond its edges; and the part that shows the image."""
+        """Resize a region to `size`, padding it with the mean outside the image. Also returns the unpadded part."""
         visible = np.stack([start, start + span]).clip(0, image.shape[1::-1])
         (x1, y1), (x2, y2) = visible
         (left, top), (right, bottom) = ((visible - start) * size / span).round().astype(int).clip(0, size)
@@ -140,7 +140,7 @@ def _jpeg_round_trip(image: np.ndarray) -> np.ndarray:
 
 
 def image_blob(images: Sequence[np.ndarray]) -> Tensor:
-    """(H, W, C) images as one (N, C, H, W) blob."""
+    """Stack (H, W, C) images as one (N, C, H, W) blob."""
     return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
 
 

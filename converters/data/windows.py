@@ -1,4 +1,7 @@
-"""batch_sampler and emit_constraint. Windows and boxes are corners, as fractions of the image."""
+"""SSD's random crops (batch_sampler), and the boxes that a crop keeps (emit_constraint).
+
+A window is a crop. Windows and boxes are (xmin, ymin, xmax, ymax), as fractions of the image.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +11,7 @@ from converters.formats.schema import Message, enum_name
 
 
 def sample_window(samplers: Sequence[Message], boxes: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
-    """One of all the windows that the samplers keep, or None if they keep none."""
+    """Choose at random among the windows that meet their sampler's constraint. Returns None if none does."""
     kept = [window for sampler in samplers if sampler.use_original_image for window in _windows(sampler, boxes, rng)]
     return kept[rng.integers(len(kept))] if kept else None
 
@@ -39,7 +42,7 @@ def _satisfied(windows: np.ndarray, boxes: np.ndarray, bounds: dict[str, float])
 
 
 def project(rows: np.ndarray, window: np.ndarray, constraint: Message | None) -> np.ndarray:
-    """Annotation rows as seen through a window: boxes that pass emit_constraint, clipped, and not empty."""
+    """Map annotation rows to a window's coordinates and clip them. Drops those left empty or failing `constraint`."""
     boxes = rows[:, 2:6]
     if constraint is None:
         emitted = np.ones(len(rows), bool)

@@ -39,7 +39,7 @@ def inference_program(net: Net, dtype: torch.dtype, graphs: bool) -> Program:
 
 
 class TunedNet(nn.Module):
-    """Called like the net. It holds a copy of the weights, and computes no gradients. Threads may share it."""
+    """A faster stand-in for a net, with a copy of its weights and no gradients. Threads may share it."""
 
     def __init__(self, net: Net, dtype: torch.dtype, graphs: bool) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ from converters.net import Net
 
 @dataclass(eq=False)
 class _HostLabelLoss:
-    """Arranges the label rows on the host, where counting them stalls nothing, and hands them to the loss."""
+    """Pads the label rows on the CPU, where counting them does not wait for the GPU, and then calls the loss."""
 
     loss: Operation
     use_difficult: bool
@@ -49,9 +49,9 @@ def _compile_losses(plan: Plan, options: Mapping[str, Any]) -> set[str]:
 
 
 class TrainingPass(nn.Module):
-    """Called like the net, whose weights it shares.
+    """A faster stand-in for a net in training. It is called like the net, and shares its weights.
 
-    `compiled` holds options of torch.compile, the way for a GPU. Without it, float32 on a CPU gets the native kernels.
+    `compiled` holds the options of torch.compile, for a GPU. Without it, float32 on a CPU runs on our kernels.
     """
 
     def __init__(self, net: Net, dtype: torch.dtype, compiled: Mapping[str, Any] | None = None) -> None:
@@ -80,7 +80,7 @@ class TrainingPass(nn.Module):
 
 
 def compiler_options(device: torch.device, accumulates: bool) -> dict[str, Any] | None:
-    """How a training pass is compiled on this device, if at all."""
+    """The options of torch.compile for a training pass on this device, or None where it is not compiled."""
     if device.type != "cuda":
         return None
     # A CUDA graph writes its gradients to the same memory each time, so they cannot be summed over passes.

@@ -1,4 +1,4 @@
-"""Blobs in Caffe's binary files, taken as buffers."""
+"""Reading and writing Caffe's binary files. A blob's values are handled as bytes, never number by number."""
 
 import math
 from contextlib import suppress
@@ -16,6 +16,8 @@ from converters.limits import MAX_BINARY_BYTES
 
 @dataclass(frozen=True)
 class Blob:
+    """An array as a file stores it."""
+
     values: np.ndarray
     legacy: bool = False  # stored as num, channels, height, width, whatever its true rank
 
@@ -33,7 +35,7 @@ def read_binary(path: PathLike, message: Message, kind: str) -> Message:
 
 
 def write_binary(path: PathLike, message: Message) -> None:
-    """Refuses what neither Caffe nor `read_binary` would open."""
+    """Write a message, unless it is too large for Caffe and `read_binary` to open."""
     with suppress(EncodeError):  # some releases of protobuf refuse it themselves
         if len(content := message.SerializeToString()) <= MAX_BINARY_BYTES:
             return write_atomically(path, content)

@@ -12,7 +12,7 @@ from converters.files import PathLike
 
 
 def read_start(path: PathLike) -> bytes:
-    """The file's first bytes, unless they show that a download went wrong."""
+    """Read the file's first bytes. An LFS pointer, an HTML page or an archive is an error that says so."""
     try:
         with open(path, "rb") as file:
             start = file.read(256)
@@ -30,7 +30,7 @@ def read_start(path: PathLike) -> bytes:
 
 @contextmanager
 def mapped(path: PathLike, limit: int) -> Iterator[memoryview]:
-    """The file's content, without a copy of it. `limit` is the most bytes that a file of its kind may have."""
+    """Map the file into memory. `limit` is the most bytes that a file of its kind may have."""
     if not read_start(path):
         yield memoryview(b"")
         return

@@ -17,7 +17,7 @@ def is_hdf5(path: PathLike) -> bool:
 
 
 def read_arrays(path: PathLike, group: str = "/") -> dict[str, np.ndarray]:
-    """Every data set under the group, by its path from there."""
+    """Read every data set under the group, keyed by its path within the group."""
     import h5py
 
     datasets = {}

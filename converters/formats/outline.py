@@ -9,6 +9,8 @@ _CLOSERS = {"{": "}", "<": ">"}
 
 
 class Entry(NamedTuple):
+    """One field of the file, with the lines that it spans. The value of a block is a list of entries."""
+
     name: str
     line: int
     last_line: int
@@ -68,18 +70,18 @@ def _read_scalar(tokens: text_format.Tokenizer) -> str | float | bool:
     return tokens.ConsumeInteger() if token.lstrip("+-").isdigit() else tokens.ConsumeFloat()
 
 
-def plain(value: list[Entry] | str | float | bool) -> Any:
-    """A block as a dict, in which a field that is given several times is a list."""
+def as_dict(value: list[Entry] | str | float | bool) -> Any:
+    """Convert a block to a dict, in which a field that is given several times is a list."""
     if not isinstance(value, list):
         return value
     fields: dict[str, list[Any]] = {}
     for entry in value:
-        fields.setdefault(entry.name, []).append(plain(entry.value))
+        fields.setdefault(entry.name, []).append(as_dict(entry.value))
     return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
 
 
 def with_messages(entries: list[Entry], message: Any) -> Iterator[tuple[Entry, Any]]:
-    """Each entry with the part of `message` that was parsed from it, or None for one that is no known block."""
+    """Pair each entry with the sub-message that was parsed from it, or with None if it is not a known block."""
     seen: dict[str, int] = {}
     for entry in entries:
         field, part = message.DESCRIPTOR.fields_by_name.get(entry.name), None

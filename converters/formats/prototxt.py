@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from converters.errors import CaffeError, nearest
 from converters.files import PathLike
 from converters.formats.files import read_bytes
-from converters.formats.outline import Entry, outline, plain, with_messages
+from converters.formats.outline import Entry, as_dict, outline, with_messages
 from converters.formats.schema import Message, pb
 from converters.formats.upgrade import upgrade_net
 from converters.limits import MAX_PROTOTXT_BYTES
@@ -50,7 +50,7 @@ def _syntax_error(path: PathLike, error: text_format.ParseError, entries: list[E
         known = pb.V1LayerParameter.LayerType.keys()
         cause = f"unknown layer type {unknown[1]}; the nearest known is {nearest(unknown[1], known)}"
     around = [entry for entry in entries if entry.name in ("layer", "layers") and entry.line <= line <= entry.last_line]
-    fields = plain(around[0].value) if len(around) == 1 else None
+    fields = as_dict(around[0].value) if len(around) == 1 else None
     layer = f"layer {fields['name']!r}: " if isinstance(fields, dict) and "name" in fields else ""
     return CaffeError(f"{path}:{line}: {layer}{cause[-300:]}")
 
@@ -58,6 +58,7 @@ def _syntax_error(path: PathLike, error: text_format.ParseError, entries: list[E
 def _account_for_unknown(
     path: PathLike, entries: list[Entry], message: Message, layer: Message | None = None, prefix: str = ""
 ) -> None:
+    """Record each unknown field of a layer in its `unknown_field`. Outside a layer, an unknown field is an error."""
     if layer is None and isinstance(message, _LAYER_KINDS):
         layer, prefix = message, ""
     known = message.DESCRIPTOR.fields_by_name
@@ -67,7 +68,7 @@ def _account_for_unknown(
         elif entry.name in known or entry.name == "engine":  # an engine changes no result
             continue
         elif layer is not None:
-            value, hint = json.dumps(plain(entry.value)), nearest(entry.name, known)
+            value, hint = json.dumps(as_dict(entry.value)), nearest(entry.name, known)
             layer.unknown_field.add(name=prefix + entry.name, line=entry.line, json=value, nearest=hint)
         else:
             kinds = {"net": pb.NetParameter, "solver": pb.SolverParameter}
@@ -78,7 +79,7 @@ def _account_for_unknown(
 
 
 def read_net(path: PathLike) -> Message:
-    """A NetParameter in today's form: `layer` entries only, with the inputs as Input layers."""
+    """Read a net and upgrade it to the current format: `layer` entries only, with the inputs as Input layers."""
     return upgrade_net(read_prototxt(path, pb.NetParameter()), str(path))
 
 

@@ -1,4 +1,4 @@
-"""Solverstate files: where a solver stands, and the history that its update rule keeps."""
+"""Solverstate files: a solver's iteration, the counters of its learning rate policy, and its momentum history."""
 
 import os
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ def read_solverstate(path: PathLike) -> SolverState:
 
 
 def find_weights(path: Path, recorded: str) -> Path:
-    """A solverstate's weights. The two are often moved or renamed together, which leaves the recorded path behind."""
+    """Find a solverstate's weight file. The recorded path is tried last, since the two files are often moved."""
     names = (Path(recorded).name, path.name.replace(".solverstate", ".caffemodel"))
     beside = (path.parent / name for name in names if name != path.name and os.path.isfile(path.parent / name))
     if (found := next(beside, None) or locate(recorded, path.parent)) is None:

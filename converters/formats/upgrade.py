@@ -1,4 +1,4 @@
-"""Old forms of a net (V1 `layers`, `input:` headers) rewritten as today's."""
+"""Old forms of a net (V1 `layers`, `input:` headers) rewritten in the current format."""
 
 from converters.errors import CaffeError
 from converters.formats.schema import Message, enum_name, pb

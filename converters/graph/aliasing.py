@@ -1,4 +1,4 @@
-"""Which blobs are one memory in Caffe, and the writes in place whose result would depend on that."""
+"""Tracks which blobs share memory in Caffe, to refuse in-place layers whose result would depend on that."""
 
 from dataclasses import dataclass, field
 
@@ -12,12 +12,13 @@ class Version:
 
     shape: Shape
     producer: Node
-    aliases: list["Version"] = field(default_factory=list)  # shared by all that are one memory in Caffe
+    aliases: list["Version"] = field(default_factory=list)  # one list for all versions that share memory in Caffe
     read: bool = False
     overwritten_by: str | None = None
 
 
 def require_intact(layer: Layer, name: str, version: Version) -> None:
+    """Refuse to read a blob that an in-place layer has overwritten through an alias."""
     layer.require(
         version.overwritten_by is None,
         f"in Caffe, {name!r} shares its memory with a blob that layer {version.overwritten_by!r} changes in place; "
@@ -29,7 +30,7 @@ def connect(node: Node, versions: dict[str, Version], differentiated: bool) -> N
     """Record the node's reads and writes, and refuse those whose result in Caffe is an accident of shared memory."""
     layer = node.layer
     old = [versions[name] for name in node.bottoms]
-    idle = node.translation.shares_memory or (node.type == "Dropout" and layer.phase == "TEST")
+    writes_nothing = node.translation.shares_memory or (node.type == "Dropout" and layer.phase == "TEST")
     for index, (name, shape) in enumerate(zip(node.tops, node.shapes, strict=True)):
         in_place = node.bottoms[index : index + 1] == (name,)
         fresh = name not in versions or (in_place and not old[index].read)
@@ -37,11 +38,11 @@ def connect(node: Node, versions: dict[str, Version], differentiated: bool) -> N
         version = versions[name] = Version(shape, node)
         if in_place or node.translation.shares_memory:
             version.aliases = old[index if in_place else 0].aliases
-        if in_place and not idle:
+        if in_place and not writes_nothing:
             for alias in version.aliases:
                 alias.overwritten_by = node.name
                 source = alias.producer
-                # Dropout and ReLU leave a ReLU's gate as it was wherever a gradient still arrives.
+                # A ReLU's gradient needs only its top's sign, which these two keep wherever a gradient passes.
                 harmless = source.type == "ReLU" and node.type in ("Dropout", "ReLU")
                 layer.require(
                     not (differentiated and source.translation.backward_reads_top) or harmless,

@@ -28,6 +28,8 @@ def net_state(net: Message, phase: str, stages: Iterable[str], level: int | None
 
 
 def is_included(layer: Layer, state: Message) -> bool:
+    """Whether the layer's `include` and `exclude` rules admit it in this state."""
+
     def matches(rule: Message) -> bool:
         return (
             (not rule.HasField("phase") or rule.phase == state.phase)
@@ -100,7 +102,7 @@ def _translate(layer: Layer, input_shapes: Mapping[str, Sequence[int]]) -> Node:
         if isinstance(result, nn.Module):
             translation, module = Translation(None), result
         else:
-            # Without memory for now: sizes are checked first, and Caffe's fillers replace torch's.
+            # The meta device allocates nothing: the limits are checked first, and Caffe's fillers replace torch's.
             with torch.device("meta" if result.shapes is not None else "cpu"):
                 translation, module = result, result.build() if result.build else None
         if module is None:
@@ -126,6 +128,7 @@ def _translate(layer: Layer, input_shapes: Mapping[str, Sequence[int]]) -> Node:
 
 
 def _input_shapes(layer: Layer, translation: Translation, given: Mapping[str, Sequence[int]]) -> list[Shape]:
+    """The shapes of an input layer's tops: as given, else as in its data source, else as declared."""
     declared = dict(zip(layer.proto.top, translation.shapes or (), strict=False))
     if layer.proto.type != "Input":
         from converters.data.feeds import probe_shapes  # most nets need neither OpenCV nor LMDB

@@ -13,59 +13,65 @@ from converters.formats.schema import Message, pb
 from converters.net import Net
 from converters.process import process_rank
 
-_BATCH_HOLDERS = ("data_param", "image_data_param", "hdf5_data_param", "memory_data_param", "window_data_param")
+_DATA_PARAMS = ("data_param", "image_data_param", "hdf5_data_param", "memory_data_param", "window_data_param")
 
 
-class Team(NamedTuple):
-    """The processes first share out a step's iter_size batches, and beyond that cut each batch into `cuts` parts."""
+class World(NamedTuple):
+    """The processes that train one net, as one of them sees them.
+
+    They divide a step's `iter_size` batches among them. Where that does not come out even, each batch is also split.
+    """
 
     rank: int
     size: int
     iter_size: int
 
     @classmethod
-    def from_environment(cls, iter_size: int) -> "Team":
+    def from_environment(cls, iter_size: int) -> "World":
         return cls(process_rank(), int(os.environ.get("WORLD_SIZE", 1)), iter_size)
 
     @property
-    def cuts(self) -> int:
+    def splits(self) -> int:
+        """The number of parts that each batch is split into."""
         return self.size // math.gcd(self.size, self.iter_size)
 
     @property
     def passes(self) -> int:
-        """Of each process in a step."""
-        return self.iter_size * self.cuts // self.size
+        """The number of forward and backward passes that each process makes in one step."""
+        return self.iter_size * self.splits // self.size
 
     def batch_numbers(self, iteration: int) -> range:
+        """The numbers of the batches that this process takes in an iteration."""
         return range(
             iteration * self.passes * self.size + self.rank, (iteration + 1) * self.passes * self.size, self.size
         )
 
-    def cut_batches(self, definition: Message, origin: object, phase: str) -> None:
-        """Shrink the batch_size of every data layer that training uses, at any stage."""
+    def split_batches(self, definition: Message, origin: object, phase: str) -> None:
+        """Divide the batch_size of every data layer that training uses, at any stage, by `splits`."""
         for layer in definition.layer:
             if _only_in_other_phase(layer, pb.NetState(phase=phase).phase):
                 continue
-            for param in (getattr(layer, name) for name in _BATCH_HOLDERS if layer.HasField(name)):
-                if param.batch_size % self.cuts:
+            for param in (getattr(layer, name) for name in _DATA_PARAMS if layer.HasField(name)):
+                if param.batch_size % self.splits:
                     raise CaffeError(
                         f"{origin}: layer {layer.name!r}: {self.size} processes cannot share "
                         f"{self.iter_size} batch(es) of {param.batch_size} equally"
                     )
-                param.batch_size //= self.cuts
+                param.batch_size //= self.splits
 
     def join(self, device: torch.device) -> torch.device:
-        """Meet the other processes. Returns this one's own device."""
+        """Start torch's process group, and return this process's own device."""
         if device.type == "cuda":
             index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
             device = torch.device("cuda", index)
             torch.cuda.set_device(device)
         if not distributed.is_initialized():
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-            atexit.register(_leave)
+            atexit.register(_destroy_group)
         return device
 
     def mean(self, value: Tensor) -> Tensor:
+        """Average a value over the processes."""
         if self.size > 1:
             distributed.all_reduce(value)
         return value / self.size
@@ -77,13 +83,13 @@ def _only_in_other_phase(layer: Message, phase: int) -> bool:
     return any(rule == pb.NetStateRule(phase=phase) for rule in layer.exclude)
 
 
-def _leave() -> None:
+def _destroy_group() -> None:
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
 
 class Objective(nn.Module):
-    """From inputs to the loss. DistributedDataParallel must see just that, to know which weights get no gradient."""
+    """Maps inputs to the loss. DistributedDataParallel must see only the loss, to find the weights without gradient."""
 
     def __init__(self, net: Net, model: nn.Module) -> None:
         super().__init__()

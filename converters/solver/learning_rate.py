@@ -1,4 +1,4 @@
-"""Caffe's lr_policy."""
+"""Caffe's learning rate policies."""
 
 import math
 

@@ -19,19 +19,19 @@ from converters.formats.prototxt import read_prototxt
 from converters.formats.schema import Message, enum_name, optional, pb
 from converters.formats.solverstate import SolverState, find_weights, read_solverstate, write_solverstate
 from converters.net import Net
-from converters.solver.distributed import Objective, Team
+from converters.solver.distributed import Objective, World
 from converters.solver.learning_rate import learning_rate
 from converters.solver.solver_file import checked_rule, named_net, starting_weights, train_net_source
 from converters.solver.update_rules import Group
 
 
 class Solver:
-    """`step` makes one update of `net`.
+    """Trains the net that a solver.prototxt names. Each call of `step` makes one update of `net`.
 
     `feed` maps a batch's number to the net's inputs; it starts as the net's own data layers, and may be replaced.
     `tuned` trades Caffe's exact rounding for speed. Its `precision`, that of the activations, is the faster of
     "bfloat16" and "float32" on the device, unless one is given; weights and losses are always float32.
-    Under torchrun the processes share each step's batches, and `feed` is asked for this one's numbers only.
+    Under torchrun the processes share each step's batches, and each asks its `feed` for its own batches only.
     """
 
     def __init__(
@@ -47,9 +47,9 @@ class Solver:
         self.path = Path(path)
         self.param = read_prototxt(path, pb.SolverParameter())
         self.rule = checked_rule(self.param, self.path)
-        self.team, device = Team.from_environment(self.param.iter_size), torch.device(device)
-        if self.team.size > 1:
-            device = self.team.join(device)
+        self.world, device = World.from_environment(self.param.iter_size), torch.device(device)
+        if self.world.size > 1:
+            device = self.world.join(device)
         if self.param.random_seed >= 0:
             torch.manual_seed(self.param.random_seed + self.rank)
         self.net = self._train_net(weights, input_shapes).to(device)
@@ -84,7 +84,7 @@ class Solver:
             return Objective(self.net, self.net)
         from converters.fast.training import TrainingPass, compiler_options
 
-        options = compiler_options(self.net.device, accumulates=self.param.iter_size * self.team.size > 1)
+        options = compiler_options(self.net.device, accumulates=self.param.iter_size * self.world.size > 1)
         return Objective(self.net, TrainingPass(self.net, getattr(torch, self.precision), options))
 
     def _fit_history(self) -> None:
@@ -99,7 +99,7 @@ class Solver:
     @property
     def rank(self) -> int:
         """The number of this process under torchrun, and otherwise 0."""
-        return self.team.rank
+        return self.world.rank
 
     @property
     def iter(self) -> int:
@@ -111,18 +111,18 @@ class Solver:
         return sum(self.recent_losses) / max(len(self.recent_losses), 1)
 
     def step(self, /, **inputs: Tensor | np.ndarray) -> float:
-        """One update, on these inputs or else on the feed's next batches. Returns the loss before it."""
+        """Make one update, from these inputs or else the feed's next batches. Returns the loss before it."""
         for blob in self.blobs:
             blob.grad = None
-        numbers = self.team.batch_numbers(self.iter)
+        numbers = self.world.batch_numbers(self.iter)
         losses = [self._backward(inputs or self.feed(number), last=number == numbers[-1]) for number in numbers]
-        total = self.team.mean(sum(losses[1:], losses[0]).to(self.net.device))
+        total = self.world.mean(sum(losses[1:], losses[0]).to(self.net.device))
         # Reading the loss waits for a GPU, so the update is queued first unless its rate depends on the loss.
-        if waits := self.param.lr_policy == "plateau":
+        if needs_loss := self.param.lr_policy == "plateau":
             self.recent_losses.append(float(total) / len(losses))
         self.rate = learning_rate(self.param, self.state, self.smoothed_loss)
         self._update()
-        if not waits:
+        if not needs_loss:
             self.recent_losses.append(float(total) / len(losses))
         self.state.iter += 1
         return self.recent_losses[-1]
@@ -132,16 +132,17 @@ class Solver:
             self.net.bind(inputs)
             self.objective = self._build_objective()
             self._fit_history()
-        team = self.team
-        if team.size > 1 and not isinstance(self.objective, DistributedDataParallel):
-            # Only now, as this copies the first process's weights to all, and the caller may have set them meanwhile.
+        world = self.world
+        if world.size > 1 and not isinstance(self.objective, DistributedDataParallel):
+            # Wrapping broadcasts rank 0's weights, so it waits until the caller has had the chance to set them.
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
-        alone = isinstance(self.objective, DistributedDataParallel) and not last
-        with torch.enable_grad(), cast(DistributedDataParallel, self.objective).no_sync() if alone else nullcontext():
+        # The processes exchange gradients in a step's last pass only.
+        no_sync = cast(DistributedDataParallel, self.objective).no_sync if world.size > 1 and not last else nullcontext
+        with torch.enable_grad(), no_sync():
             loss = self.objective(dict(inputs))
             if loss.requires_grad:
                 # The processes' gradients are averaged, where Caffe has the sum over iter_size batches.
-                (loss * (team.size // team.cuts)).backward()
+                (loss * (world.size // world.splits)).backward()
         return loss.detach()
 
     @torch.no_grad()
@@ -153,15 +154,13 @@ class Solver:
             for members in self.groups.values()
             for i in members
         }
-        everything = list(gradients.values())
-        if everything and param.clip_gradients >= 0:
-            norm = torch.nn.utils.get_total_norm(everything)
-            if not norm.is_cpu or norm > param.clip_gradients:  # asking a GPU would mean waiting for it
-                torch._foreach_mul_(
-                    everything, torch.where(norm > param.clip_gradients, param.clip_gradients / norm, 1)
-                )
-        if everything and param.iter_size > 1:
-            torch._foreach_div_(everything, param.iter_size)
+        flat = list(gradients.values())
+        if flat and param.clip_gradients >= 0:
+            norm = torch.nn.utils.get_total_norm(flat)
+            if not norm.is_cpu or norm > param.clip_gradients:  # the comparison would wait for a GPU
+                torch._foreach_mul_(flat, torch.where(norm > param.clip_gradients, param.clip_gradients / norm, 1))
+        if flat and param.iter_size > 1:
+            torch._foreach_div_(flat, param.iter_size)
         for (lr_mult, decay_mult), members in self.groups.items():
             weights = [self.blobs[i] for i in members]
             history = [[slot[i] for i in members] for slot in self.history]
@@ -171,8 +170,8 @@ class Solver:
                 self.rule.fused(group, param, self.iter, decay)
                 continue
             if decay:
-                pull = torch._foreach_sign(weights) if param.regularization_type == "L1" else weights
-                torch._foreach_add_(group.gradients, pull, alpha=decay)
+                penalty = torch._foreach_sign(weights) if param.regularization_type == "L1" else weights
+                torch._foreach_add_(group.gradients, penalty, alpha=decay)
             self.rule.apply(group, param, self.iter)
 
     def snapshot(self, prefix: PathLike | None = None) -> Path:
@@ -211,8 +210,8 @@ class Solver:
         state = self.param.train_state
         path, definition = named_net(train_net_source(self.param, self.path), self.path)
         phase = enum_name(state, "phase") if state.HasField("phase") else "TRAIN"
-        if self.team.cuts > 1:
-            self.team.cut_batches(definition, path, phase)
+        if self.world.splits > 1:
+            self.world.split_batches(definition, path, phase)
         return Net(
             path,
             weights,

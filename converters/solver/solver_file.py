@@ -14,7 +14,7 @@ TRAIN_NET_FIELDS = ("net", "train_net", "net_param", "train_net_param")
 
 
 def checked_rule(param: Message, path: Path) -> Rule:
-    """The update rule, once all that it and the learning rate need is known to be there."""
+    """Check the fields that the update rule and the learning rate policy need, and return the rule."""
 
     def require(condition: object, cause: str) -> None:
         if not condition:
@@ -35,7 +35,7 @@ def checked_rule(param: Message, path: Path) -> Rule:
 
 
 def train_net_source(param: Message, path: Path) -> Message | str:
-    """The net itself, or its file's name."""
+    """The training net as the solver gives it: a NetParameter, or the name of a file."""
     given: list[Message | str] = [getattr(param, name) for name in TRAIN_NET_FIELDS if param.HasField(name)]
     if len(given) != 1:
         raise CaffeError(f"{path}: needs exactly one of net, train_net, net_param and train_net_param")
@@ -43,13 +43,14 @@ def train_net_source(param: Message, path: Path) -> Message | str:
 
 
 def named_net(source: Message | str, path: Path) -> tuple[Path, Message]:
-    """The file that holds a net, and its definition."""
+    """Read a net that a solver names or contains. Returns the file that holds it, and its upgraded definition."""
     if isinstance(source, str):
         return (file := _find(source, path)), read_net(file)
     return path, upgrade_net(source, str(path))
 
 
 def starting_weights(param: Message, path: Path) -> list[Path]:
+    """The files in the solver's `weights` fields, in the order in which they are loaded."""
     return [_find(name.strip(), path) for names in param.weights for name in names.split(",")]
 
 

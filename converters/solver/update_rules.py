@@ -13,6 +13,8 @@ Tensors: TypeAlias = list[Tensor]
 
 
 class Group(NamedTuple):
+    """Weights with the same lr_mult and decay_mult, which are updated together."""
+
     weights: Tensors
     gradients: Tensors
     history: list[Tensors]  # one list for each slot of the rule
@@ -37,12 +39,12 @@ def nesterov(group: Group, param: Message, iteration: int) -> None:
 
 def adagrad(group: Group, param: Message, iteration: int) -> None:
     torch._foreach_addcmul_(group.history[0], group.gradients, group.gradients)
-    _divided_step(group.weights, group.gradients, group.history[0], param.delta, group.rate)
+    _adaptive_step(group.weights, group.gradients, group.history[0], param.delta, group.rate)
 
 
 def rmsprop(group: Group, param: Message, iteration: int) -> None:
     _average_squares(group.history[0], group.gradients, param.rms_decay)
-    _divided_step(group.weights, group.gradients, group.history[0], param.delta, group.rate)
+    _adaptive_step(group.weights, group.gradients, group.history[0], param.delta, group.rate)
 
 
 def adadelta(group: Group, param: Message, iteration: int) -> None:
@@ -57,12 +59,12 @@ def adadelta(group: Group, param: Message, iteration: int) -> None:
 
 
 def adam(group: Group, param: Message, iteration: int) -> None:
-    # Unlike torch's, delta is added before the bias correction.
+    # Unlike torch's Adam, Caffe's adds delta before the bias correction.
     means, squares = group.history
     torch._foreach_lerp_(means, group.gradients, 1 - param.momentum)
     _average_squares(squares, group.gradients, param.momentum2)
     correction = math.sqrt(1 - param.momentum2 ** (iteration + 1)) / (1 - param.momentum ** (iteration + 1))
-    _divided_step(group.weights, means, squares, param.delta, group.rate * correction)
+    _adaptive_step(group.weights, means, squares, param.delta, group.rate * correction)
 
 
 def fused_adam(group: Group, param: Message, iteration: int, decay: float) -> None:
@@ -110,16 +112,18 @@ def _average_squares(averages: Tensors, values: Tensors, decay: float) -> None:
     torch._foreach_addcmul_(averages, values, values, value=1 - decay)
 
 
-def _divided_step(weights: Tensors, directions: Tensors, squares: Tensors, delta: float, rate: float) -> None:
+def _adaptive_step(weights: Tensors, directions: Tensors, squares: Tensors, delta: float, rate: float) -> None:
     divisors = torch._foreach_sqrt(squares)
     torch._foreach_add_(divisors, delta)
     torch._foreach_addcdiv_(weights, directions, divisors, value=-rate)
 
 
 class Rule(NamedTuple):
+    """A solver type. `slots` is the number of history tensors that it keeps for each weight."""
+
     apply: Callable[[Group, Message, int], None]
     slots: int
-    fused: Callable[[Group, Message, int, float], None] | None = None  # also takes the L2 decay
+    fused: Callable[[Group, Message, int, float], None] | None = None  # a faster form that includes the L2 decay
 
 
 RULES = {

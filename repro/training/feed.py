@@ -28,12 +28,12 @@ def batch_feed(solver: Solver, samples: Sequence[Sample], by_object: bool) -> Ca
     for proto in solver.net.definition.layer:
         if any(FINISH_STAGE in rule.stage for rule in proto.include) and proto.type == sources[0].type:
             iteration = solver.param.max_iter - int(FINISH_SHARE * solver.param.max_iter)
-            stages[solver.team.batch_numbers(iteration).start - solver.rank] = replace(stages[0], proto=proto)
+            stages[solver.world.batch_numbers(iteration).start - solver.rank] = replace(stages[0], proto=proto)
     batches = Batches(stages, samples, solver.param.random_seed, by_object)
     workers = min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, MAX_WORKERS)
     if solver.net.device.type == "cpu" or workers < 1:
         return batches.__getitem__
-    return Prefetched(batches, workers, solver.team.size)
+    return Prefetched(batches, workers, solver.world.size)
 
 
 class Prefetched:

@@ -13,7 +13,7 @@ _MOST_VARIANTS = 256
 
 
 class Compiled:
-    """A function through torch.compile, or as it is where the compiler does not work."""
+    """Runs a function through torch.compile. If the compiler fails, it warns and runs the function uncompiled."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         self.function, self.compiled = function, torch.compile(function, **options)

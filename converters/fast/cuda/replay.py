@@ -1,4 +1,4 @@
-"""On a GPU, a net's many short kernels are launched as one graph. Only the static part of a net can be."""
+"""CUDA graphs, which launch a net's many short kernels at once. They suit only layers whose shapes are static."""
 
 import threading
 from collections import Counter
@@ -12,10 +12,11 @@ Run: TypeAlias = Callable[..., Sequence[Tensor]]
 
 _REPEATS_BEFORE_CAPTURE = 3  # a size that comes once or twice is not worth a graph
 _MOST_GRAPHS = 8  # each keeps its own activations
+_MOST_SIZES_COUNTED = 1024
 
 
 def capture_graph(run: Run, inputs: Sequence[Tensor]) -> tuple[Callable[[], None], Sequence[Tensor]]:
-    """What repeats `run` on the same memory, and the tensors that it writes."""
+    """Capture `run` as a CUDA graph. Returns the function that replays it, and the tensors that a replay writes."""
     with torch.cuda.device(inputs[0].device):
         # Libraries set up their workspaces at the first call on a stream, which a capture does not allow.
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -28,7 +29,7 @@ def capture_graph(run: Run, inputs: Sequence[Tensor]) -> tuple[Callable[[], None
 
 
 class Replayed:
-    """Runs a function of tensors, and replays a graph of it for the sizes that keep coming."""
+    """Runs a function of tensors, and replays a CUDA graph of it for input sizes that recur."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.lock = run, threading.Lock()
@@ -39,14 +40,16 @@ class Replayed:
         shapes = tuple(x.shape for x in inputs)
         with self.lock:
             if shapes not in self.graphs:
+                if len(self.seen) > _MOST_SIZES_COUNTED:
+                    self.seen.clear()
                 self.seen[shapes] += 1
                 if not inputs or self.seen[shapes] < _REPEATS_BEFORE_CAPTURE or len(self.graphs) >= _MOST_GRAPHS:
                     return self.run(*inputs)
                 with torch.inference_mode(False), torch.no_grad():
                     fixed = [x.clone() for x in inputs]
                     self.graphs[shapes] = (fixed, *capture_graph(self.run, fixed))
-            places, replay, outputs = self.graphs[shapes]
-            for place, x in zip(places, inputs, strict=True):
-                place.copy_(x)
+            buffers, replay, outputs = self.graphs[shapes]
+            for buffer, x in zip(buffers, inputs, strict=True):
+                buffer.copy_(x)
             replay()
             return [y.clone() for y in outputs]  # the next replay overwrites them

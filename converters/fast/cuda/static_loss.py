@@ -8,20 +8,20 @@ from converters.layers.loss import normalized
 from converters.layers.matching import TOUCHING, add_by_threshold, leading, pad_labels
 from converters.layers.multibox_loss import MultiBoxLoss
 
-# A round settles every box that is not outbid for its best free prior. One that is outbid this often goes without a
-# prior of its own, where Caffe would go on.
+# In a round of matching, each box takes its best free prior unless another box overlaps that prior more. A box that
+# loses this many rounds gets no prior of its own, where Caffe would go on.
 ROUNDS = 8
 
 
 def label_table(labels: Tensor, images: int, use_difficult: bool) -> Tensor:
-    """Label rows as (N, G, 5) corners and class. G is a power of two from 32, so that few shapes ever occur."""
+    """Pad label rows to (N, G, 5): corners and class. G is a power of two from 32, so that few shapes ever occur."""
     boxes, classes = pad_labels(labels, images, use_difficult)
     table = torch.cat([boxes, classes[..., None]], -1)
     return nn.functional.pad(table, (0, 0, 0, max(1 << (table.shape[1] - 1).bit_length(), 32) - table.shape[1]))
 
 
 def match_in_rounds(overlaps: Tensor, threshold: float | None) -> tuple[Tensor, Tensor]:
-    """`match_priors` by masks in place of indices."""
+    """Match as `match_priors` does, but with masks, so that no shape depends on the data."""
     images, count, priors = overlaps.shape
     boxes = torch.arange(count, device=overlaps.device)
     # Boxes that win nothing in a round write to a spare last column.
@@ -38,7 +38,7 @@ def match_in_rounds(overlaps: Tensor, threshold: float | None) -> tuple[Tensor, 
 
 
 class StaticMultiBoxLoss(MultiBoxLoss):
-    """Its fourth bottom comes from `label_table`."""
+    """A MultiBoxLoss of fixed shapes. Its fourth bottom is the padded table from `label_table`, not label rows."""
 
     def match(self, boxes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
         return match_in_rounds(self.overlaps(boxes, anchors), self.overlap_threshold)

@@ -1,4 +1,4 @@
-"""For inference: per-channel affine layers become part of the convolution before them."""
+"""An inference pass that folds BatchNorm, BN and Scale layers into the weights of the convolution before them."""
 
 import copy
 
@@ -12,7 +12,7 @@ from converters.layers.normalization import AffineBatchNorm, BatchNorm
 
 
 def _affine(operation: object) -> tuple[Tensor, Tensor] | None:
-    """The factor and the term of a layer that is just that, channel by channel."""
+    """The factor and term of a layer that computes `x * factor + term` for each channel, and None for any other."""
     if isinstance(operation, BatchNorm) and operation.uses_stored_statistics:
         mean, variance = operation.statistics()
         factor = (variance + operation.eps).rsqrt()

@@ -1,4 +1,4 @@
-"""Rewrites that join neighbouring layers into one step. Each step also runs as it stands, in plain PyTorch."""
+"""Passes that fuse neighbouring layers into one step. Each fused step also runs in plain PyTorch, without kernels."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from converters.layers.normalization import BatchNorm
 
 @dataclass(eq=False)
 class Convolution:
-    """Convolutions of one bottom with one geometry, side by side; then a ReLU, then a 2x2 max pooling."""
+    """Convolutions with the same bottom and geometry, run as one, with an optional ReLU and 2x2 max pooling after."""
 
     members: list[nn.Conv2d | nn.ConvTranspose2d]
     relu: bool = False
@@ -54,12 +54,12 @@ class Convolution:
         weight, bias = self.weights()
         x = x.to(self.dtype).contiguous(memory_format=torch.channels_last)
         y = self.convolve(x, weight.to(self.dtype), None if bias is None else bias.to(self.dtype))
-        return self.split(_finish(y, self.relu, self.pool))
+        return self.split(_relu_and_pool(y, self.relu, self.pool))
 
 
 @dataclass(eq=False)
 class ScaledNorm:
-    """BatchNorm and Scale; then a ReLU, then a 2x2 max pooling."""
+    """BatchNorm and Scale as one step, with an optional ReLU and 2x2 max pooling after."""
 
     norm: BatchNorm
     scale: Scale
@@ -67,12 +67,12 @@ class ScaledNorm:
     pool: bool = False
 
     def __call__(self, x: Tensor) -> Tensor:
-        return _finish(self.norm(x, self.scale.weight, self.scale.bias), self.relu, self.pool)
+        return _relu_and_pool(self.norm(x, self.scale.weight, self.scale.bias), self.relu, self.pool)
 
 
 @dataclass(eq=False)
 class Rectified:
-    """An Eltwise, and a ReLU in the same memory."""
+    """An Eltwise followed by an in-place ReLU."""
 
     eltwise: Eltwise
 
@@ -80,7 +80,7 @@ class Rectified:
         return self.eltwise(*bottoms).relu_()
 
 
-def _finish(y: Tensor, relu: bool, pool: bool) -> Tensor:
+def _relu_and_pool(y: Tensor, relu: bool, pool: bool) -> Tensor:
     if pool:  # the two commute, and this way round the ReLU has a quarter of the values
         y = nn.functional.max_pool2d(y, 2, ceil_mode=True)
     return y.relu_() if relu else y
@@ -108,8 +108,8 @@ def _absorb(plan: Plan, step: Step, fits: Callable[[object], bool]) -> bool:
     return True
 
 
-def _absorb_finish(plan: Plan, step: Step) -> tuple[bool, bool]:
-    """Take over a ReLU and then a 2x2 max pooling, and say which of them followed."""
+def _absorb_relu_and_pool(plan: Plan, step: Step) -> tuple[bool, bool]:
+    """Fuse a following ReLU, then a following 2x2 max pooling, into the step. Returns whether each was there."""
     return _absorb(plan, step, _is_relu), _absorb(plan, step, is_halving_pool)
 
 
@@ -119,7 +119,7 @@ def fuse_norms(plan: Plan) -> None:
         if reader and is_channel_scale(reader.operation):
             assert isinstance(step.operation, BatchNorm) and isinstance(reader.operation, Scale)
             plan.absorb(step, reader)
-            step.operation = ScaledNorm(step.operation, reader.operation, *_absorb_finish(plan, step))
+            step.operation = ScaledNorm(step.operation, reader.operation, *_absorb_relu_and_pool(plan, step))
 
 
 def fuse_sums(plan: Plan) -> None:
@@ -129,13 +129,13 @@ def fuse_sums(plan: Plan) -> None:
 
 
 def fuse_convolutions(plan: Plan, dtype: torch.dtype) -> None:
-    """Turn every plain 2-D convolution into a `Convolution`, with what follows it and with its siblings."""
+    """Turn every plain 2-D convolution into a `Convolution`, and merge those that read the same bottom."""
     siblings: dict[object, list[Step]] = defaultdict(list)
     for step in [*plan.of_type(nn.Conv2d), *plan.of_type(nn.ConvTranspose2d)]:
         module = step.operation
         assert isinstance(module, nn.Conv2d | nn.ConvTranspose2d)
-        fused = step.operation = Convolution([module], *_absorb_finish(plan, step), dtype=dtype)
-        # Only narrow ones, such as a detector's heads, gain: alone they leave most of a vector empty.
+        fused = step.operation = Convolution([module], *_absorb_relu_and_pool(plan, step), dtype=dtype)
+        # Only narrow ones, such as a detector's heads, gain: alone they leave most SIMD lanes empty.
         if not (module.transposed or fused.pool or fused.relu) and module.groups == 1 and module.out_channels <= 128:
             reader = plan.sole_reader(step)
             if reader is None or type(reader.operation) is not ScaledNorm:

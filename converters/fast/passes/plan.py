@@ -32,7 +32,7 @@ def is_static(step: Step) -> bool:
 
 @dataclass(eq=False)
 class Foreign:
-    """A layer that was registered from outside. No rewrite touches it, and it gets its bottoms as `Net` gives them."""
+    """Wraps a user's own layer, so that no pass rewrites it and it gets contiguous bottoms, as in `Net`."""
 
     module: Operation
 

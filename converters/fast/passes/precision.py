@@ -1,4 +1,4 @@
-"""Activations in bfloat16: where that is the faster type, and which steps take it."""
+"""Mixed precision: on which devices activations are bfloat16, and which steps still get float32."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,7 @@ _ANY_PRECISION = {
 
 
 def choose_precision(device: torch.device, given: str | None = None, origin: object = "") -> str:
-    """By default the faster. On a CPU, Winograd in float32 beats even native bfloat16, which is too coarse for it."""
+    """The given precision, or else the faster one. On a CPU that is float32, which the Winograd kernels need."""
     if given not in (None, "float32", "bfloat16"):
         raise CaffeError(f"{origin}: precision must be float32 or bfloat16, not {given!r}")
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from converters import prototxt2torch
+from converters import __version__, prototxt2torch
 from converters.export.source import import_model
 from tests.converters.support import assert_all_match, convolution, inputs, layer
 
@@ -129,3 +129,7 @@ def test_outputs_without_a_finite_value_are_not_called_checked(run, write):
     write(inputs(x=(1, 3)), layer("Log", body="log_param { scale: -1 }"))
     printed = run("-o out --onnx")
     assert printed.count("not checked") == 2 and "largest difference" not in printed
+
+
+def test_version(run):
+    assert run("--version") == f"prototxt2torch {__version__}\n"

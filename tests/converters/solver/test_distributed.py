@@ -11,7 +11,7 @@ import torch
 
 from converters import CaffeError, Solver
 from converters.formats.schema import pb
-from converters.solver.distributed import Team
+from converters.solver.distributed import World
 
 NET = """
 layer { name: "in" type: "MemoryData" top: "data" top: "label"
@@ -36,7 +36,7 @@ def train(folder, batch, iter_size):
     data, labels = torch.randn(24, 3, 6, 6, generator=generator), torch.randint(2, (24,), generator=generator)
     solver.feed = lambda number: {"data": data.split(size)[number], "label": labels.split(size)[number]}
     losses = [solver.step() for _ in range(3)]
-    solver.snapshot(Path(folder, f"rank{solver.rank}_of{solver.team.size}"))
+    solver.snapshot(Path(folder, f"rank{solver.rank}_of{solver.world.size}"))
     return [torch.tensor(losses), *(blob.detach() for blob in solver.blobs)]
 
 
@@ -64,22 +64,22 @@ def test_two_processes(tmp_path, close):
                 close(actual, expected, 1e-5)
 
 
-@pytest.mark.parametrize(("size", "iter_size", "cuts"), [(1, 3, 1), (2, 6, 1), (4, 2, 2), (3, 2, 3)])
-def test_every_batch_is_taken_once(size, iter_size, cuts):
-    numbers = [n for step in range(2) for rank in range(size) for n in Team(rank, size, iter_size).batch_numbers(step)]
-    assert sorted(numbers) == list(range(2 * iter_size * cuts))
+@pytest.mark.parametrize(("size", "iter_size", "splits"), [(1, 3, 1), (2, 6, 1), (4, 2, 2), (3, 2, 3)])
+def test_every_batch_is_taken_once(size, iter_size, splits):
+    numbers = [n for step in range(2) for rank in range(size) for n in World(rank, size, iter_size).batch_numbers(step)]
+    assert sorted(numbers) == list(range(2 * iter_size * splits))
 
 
 def test_a_batch_that_cannot_be_shared_is_refused():
     net = pb.NetParameter(layer=[{"name": "data", "data_param": {"batch_size": 8}}])
     with pytest.raises(CaffeError, match="'data': 3 processes cannot share 1 batch"):
-        Team(0, 3, 1).cut_batches(net, "net.prototxt", "TRAIN")
+        World(0, 3, 1).split_batches(net, "net.prototxt", "TRAIN")
 
 
 @pytest.mark.parametrize("rule", [{"include": [{"phase": "TEST"}]}, {"exclude": [{"phase": "TRAIN"}]}])
 def test_a_test_layers_batch_is_left_alone(rule):
     net = pb.NetParameter(layer=[{"data_param": {"batch_size": 8}}, {"data_param": {"batch_size": 1}, **rule}])
-    Team(0, 2, 1).cut_batches(net, "net.prototxt", "TRAIN")
+    World(0, 2, 1).split_batches(net, "net.prototxt", "TRAIN")
     assert [layer.data_param.batch_size for layer in net.layer] == [4, 1]
 
 
