@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from converters.formats.schema import Message
+from converters.formats import Message
 
 _LEVELS = np.arange(256, dtype=np.float32)
 

@@ -16,7 +16,7 @@ from converters.errors import CaffeError
 from converters.formats.files import locate, read_bytes
 from converters.formats.hdf5 import read_arrays
 from converters.formats.lmdb_source import LmdbSource, annotation_rows
-from converters.formats.schema import enum_name
+from converters.formats.schema import Message, enum_name
 from converters.layers.registry import Layer, Shape
 from converters.limits import MAX_BINARY_BYTES
 
@@ -57,8 +57,10 @@ def _position(index: int, count: int, shuffle: bool, *seed: int) -> int:
 
 
 class _ImageFeed:
-    layer: Layer
-    batch_size: int
+    def __init__(self, layer: Layer, param: Message) -> None:
+        layer.refuse(param, "rand_skip")
+        self.layer, self.param, self.source_path = layer, param, _find(layer, param.source)
+        self.transform = Transform(layer)
 
     def example(self, index: int, seed: int) -> tuple[np.ndarray, np.ndarray, int]:
         """The transformed (H, W, C) image, its annotation rows and its label."""
@@ -69,7 +71,7 @@ class _ImageFeed:
         return [(channels, height, width)]
 
     def __call__(self, batch: int, seed: int) -> Sequence[Tensor]:
-        size = self.batch_size
+        size = self.param.batch_size
         images, rows, labels = zip(*(self.example(batch * size + i, seed) for i in range(size)), strict=True)
         self.layer.require(len({image.shape for image in images}) == 1, "the images of a batch differ in size")
         annotated = self.layer.proto.type == "AnnotatedData"
@@ -80,13 +82,11 @@ class LmdbFeed(_ImageFeed):
     """Data and AnnotatedData: the source is an LMDB of images."""
 
     def __init__(self, layer: Layer) -> None:
-        param, transform = layer.proto.data_param, layer.proto.transform_param
-        path = _find(layer, param.source)
-        layer.require(enum_name(param, "backend") == "LMDB", "backend supports LMDB only")
-        layer.refuse(param, "rand_skip")
-        self.layer, self.batch_size, self.transform = layer, param.batch_size, Transform(layer)
-        self.source = LmdbSource(path, annotated=layer.proto.type == "AnnotatedData")
-        colour = transform.force_color or param.force_encoded_color
+        super().__init__(layer, layer.proto.data_param)
+        layer.require(enum_name(self.param, "backend") == "LMDB", "backend supports LMDB only")
+        self.source = LmdbSource(self.source_path, annotated=layer.proto.type == "AnnotatedData")
+        transform = layer.proto.transform_param
+        colour = transform.force_color or self.param.force_encoded_color
         self.flags = cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE if transform.force_gray else -1
 
     def example(self, index: int, seed: int) -> tuple[np.ndarray, np.ndarray, int]:
@@ -100,23 +100,17 @@ class ImageListFeed(_ImageFeed):
     """ImageData: each line of the source is an image's path and its label."""
 
     def __init__(self, layer: Layer) -> None:
-        self.layer, self.param = layer, layer.proto.image_data_param
-        layer.refuse(self.param, "rand_skip")
+        super().__init__(layer, layer.proto.image_data_param)
         layer.require(bool(self.param.new_height) == bool(self.param.new_width), "needs new_height and new_width")
-        self.source = _find(layer, self.param.source)
-        self.batch_size, self.transform, self.lines = (
-            self.param.batch_size,
-            Transform(layer),
-            _read_lines(layer, self.source),
-        )
+        self.lines = _read_lines(layer, self.source_path)
 
     def example(self, index: int, seed: int) -> tuple[np.ndarray, np.ndarray, int]:
         param = self.param
         line = self.lines[_position(index, len(self.lines), param.shuffle, seed)]
         *name, label = line.rsplit(maxsplit=1)
         labelled = name and label.removeprefix("-").isdecimal()
-        self.layer.require(labelled, f"{self.source}: {line!r} is not an image's path and a whole number")
-        path = _find(self.layer, param.root_folder + name[0], self.source.parent)
+        self.layer.require(labelled, f"{self.source_path}: {line!r} is not an image's path and a whole number")
+        path = _find(self.layer, param.root_folder + name[0], self.source_path.parent)
         encoded = np.frombuffer(read_bytes(path, MAX_BINARY_BYTES), np.uint8)
         image = cv2.imdecode(encoded, int(param.is_color)) if encoded.size else None
         if image is None:
@@ -168,17 +162,13 @@ class Hdf5Feed:
         return [torch.from_numpy(np.stack(top).astype(np.float32)) for top in tops]
 
 
-FEEDS: dict[str, Callable[[Layer], Feed]] = {
-    "Data": LmdbFeed,
-    "AnnotatedData": LmdbFeed,
-    "ImageData": ImageListFeed,
-    "HDF5Data": Hdf5Feed,
-}
+_FEEDS: dict[str, Callable[[Layer], Feed]]
+_FEEDS = {"Data": LmdbFeed, "AnnotatedData": LmdbFeed, "ImageData": ImageListFeed, "HDF5Data": Hdf5Feed}
 
 
 def open_feed(layer: Layer) -> Feed:
-    layer.require(layer.proto.type in FEEDS, f"reads no data of its own; pass {list(layer.proto.top)} as inputs")
-    return FEEDS[layer.proto.type](layer)
+    layer.require(layer.proto.type in _FEEDS, f"reads no data of its own; pass {list(layer.proto.top)} as inputs")
+    return _FEEDS[layer.proto.type](layer)
 
 
 def probe_shapes(layer: Layer, declared: Mapping[str, Shape]) -> dict[str, Shape]:

@@ -9,19 +9,13 @@ from torch import Tensor
 
 from converters.data.distortion import distort
 from converters.data.windows import project, sample_window
+from converters.formats import locate
 from converters.formats.blobs import read_mean
-from converters.formats.files import locate
 from converters.formats.schema import enum_name, optional
 from converters.layers.registry import Layer
 
 NO_BOXES = np.zeros((0, 7), np.float32)
-_INTERPOLATION = {
-    1: cv2.INTER_LINEAR,
-    2: cv2.INTER_AREA,
-    3: cv2.INTER_NEAREST,
-    4: cv2.INTER_CUBIC,
-    5: cv2.INTER_LANCZOS4,
-}
+_INTERPOLATION = (cv2.INTER_LINEAR, cv2.INTER_AREA, cv2.INTER_NEAREST, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4)
 _WHOLE = np.array([0.0, 0, 1, 1])
 
 
@@ -100,7 +94,9 @@ class Transform:
         view = _WHOLE if window is None else window
         # The view in whole pixels of the image; it reaches beyond the image where that was expanded.
         start, span = (view[:2] * canvas).astype(int), np.maximum(((view[2:] - view[:2]) * canvas).astype(int), 1)
-        interpolation = _INTERPOLATION[int(rng.choice(list(self.param.resize_param.interp_mode) or [1]))]
+        interpolation = _INTERPOLATION[
+            int(rng.choice(list(self.param.resize_param.interp_mode) or [1])) - 1
+        ]  # Caffe counts from 1
         distorted = self.param.HasField("distort_param")
 
         if not self.exact and self.size:

@@ -11,39 +11,34 @@ from converters.fast.passes.folding import copy_weights, fold_affine_layers
 from converters.fast.passes.fusion import Convolution, fuse_convolutions, fuse_norms, fuse_sums
 from converters.fast.passes.plan import Plan, is_static
 from converters.fast.passes.precision import mix_precisions
-from converters.graph.execution import Program
 from converters.layers.detection_output import DetectionOutput
 from converters.net import Net
-
-
-def inference_program(net: Net, dtype: torch.dtype, graphs: bool) -> Program:
-    """Rewrite the net for inference. `graphs` asks for CUDA graphs; without them, float32 on a CPU gets our kernels."""
-    plan = Plan(net.graph)
-    copy_weights(plan)
-    fold_affine_layers(plan)
-    fuse_norms(plan)
-    fuse_convolutions(plan, dtype)
-    fuse_sums(plan)
-    for step in plan.steps:
-        if isinstance(step.operation, DetectionOutput) and SparseDetectionOutput.suits(step.operation):
-            step.operation = SparseDetectionOutput(step.operation)
-        elif isinstance(step.operation, Convolution):
-            step.operation.freeze()
-    if dtype != torch.float32:
-        mix_precisions(plan)
-    elif net.device.type == "cpu" and not graphs:
-        use_native_kernels(plan)
-    if graphs:
-        plan.group(is_static, Replayed)
-    return plan.program()
 
 
 class TunedNet(nn.Module):
     """A faster stand-in for a net, with a copy of its weights and no gradients. Threads may share it."""
 
     def __init__(self, net: Net, dtype: torch.dtype, graphs: bool) -> None:
+        """`graphs` asks for CUDA graphs. Without them, float32 on a CPU runs on our kernels."""
         super().__init__()
-        self.net, self.program, self.training = net, inference_program(net, dtype, graphs), False
+        plan = Plan(net.graph)
+        copy_weights(plan)
+        fold_affine_layers(plan)
+        fuse_norms(plan)
+        fuse_convolutions(plan, dtype)
+        fuse_sums(plan)
+        for step in plan.steps:
+            if isinstance(step.operation, DetectionOutput) and SparseDetectionOutput.suits(step.operation):
+                step.operation = SparseDetectionOutput(step.operation)
+            elif isinstance(step.operation, Convolution):
+                step.operation.freeze()
+        if dtype != torch.float32:
+            mix_precisions(plan)
+        elif net.device.type == "cpu" and not graphs:
+            use_native_kernels(plan)
+        if graphs:
+            plan.group(is_static, Replayed)
+        self.net, self.program, self.training = net, plan.program(), False
 
     @torch.no_grad()
     def forward(self, /, *ordered: Tensor | np.ndarray, **named: Tensor | np.ndarray) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """The tuned training pass: the net's own weights, in fewer and faster steps."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -20,17 +20,12 @@ from converters.layers.multibox_loss import MultiBoxLoss
 from converters.net import Net
 
 
-@dataclass(eq=False)
-class _HostLabelLoss:
-    """Pads the label rows on the CPU, where counting them does not wait for the GPU, and then calls the loss."""
-
-    loss: Operation
-    use_difficult: bool
-
-    def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor, labels: Tensor, *arm: Tensor) -> Tensor:
-        table = label_table(labels.float(), len(loc), self.use_difficult)
-        table = table.pin_memory() if loc.is_cuda and table.is_cpu else table
-        return self.loss(loc, conf, priors, table.to(loc.device, non_blocking=True), *arm)
+def _pad_labels_for(loss: Operation, use_difficult: bool, *bottoms: Tensor) -> Tensor:
+    """Pad the label rows on the CPU, where counting them does not wait for the GPU, and then call the loss."""
+    loc, conf, priors, labels, *arm = bottoms
+    table = label_table(labels.float(), len(loc), use_difficult)
+    table = table.pin_memory() if loc.is_cuda and table.is_cpu else table
+    return loss(loc, conf, priors, table.to(loc.device, non_blocking=True), *arm)
 
 
 def _compile_losses(plan: Plan, options: Mapping[str, Any]) -> set[str]:
@@ -40,7 +35,7 @@ def _compile_losses(plan: Plan, options: Mapping[str, Any]) -> set[str]:
         if type(layer := step.operation) is MultiBoxLoss:
             # Outside the CUDA graph, since the label table's size varies.
             loss = Compiled(StaticMultiBoxLoss(**asdict(layer)), **{**options, "mode": None})
-            step.operation = _HostLabelLoss(loss, layer.use_difficult)
+            step.operation = partial(_pad_labels_for, loss, layer.use_difficult)
             labels.add(step.reads[3])
             other_uses.update(step.reads[:3] + step.reads[4:])
         else:

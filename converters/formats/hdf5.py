@@ -20,15 +20,11 @@ def read_arrays(path: PathLike, group: str = "/") -> dict[str, np.ndarray]:
     """Read every data set under the group, keyed by its path within the group."""
     import h5py
 
-    datasets = {}
-
-    def collect(key: str, node: h5py.HLObject) -> None:
-        if isinstance(node, h5py.Dataset):
-            datasets[key] = node
-
+    nodes: dict[str, h5py.HLObject] = {}
     try:
         with h5py.File(path, "r") as file:
-            file[group].visititems(collect)
+            file[group].visititems(nodes.__setitem__)
+            datasets = {key: node for key, node in nodes.items() if isinstance(node, h5py.Dataset)}
             if sum(max(node.nbytes, 4 * node.size) for node in datasets.values()) > MAX_HDF5_BYTES:
                 raise CaffeError(f"{path}: holds more than the limit of {MAX_HDF5_BYTES >> 20} MB")
             return {key: np.asarray(node[()]) for key, node in datasets.items()}

@@ -22,18 +22,14 @@ def outline(text: str, entries: list[Entry]) -> None:
     _read_block(text_format.Tokenizer(text.split("\n")), "", entries)
 
 
-def _error(tokens: Any, cause: str) -> text_format.ParseError:
-    return tokens.ParseErrorPreviousToken(cause)
+def _line(tokens: Any) -> int:
+    return tokens.ParseErrorPreviousToken("").GetLine() or 0  # the tokenizer tells its position in no other public way
 
 
-def _line(tokens: text_format.Tokenizer) -> int:
-    return _error(tokens, "").GetLine() or 0  # the tokenizer tells its position in no other public way
-
-
-def _read_block(tokens: text_format.Tokenizer, closer: str, entries: list[Entry]) -> None:
+def _read_block(tokens: Any, closer: str, entries: list[Entry]) -> None:
     while not tokens.TryConsume(closer):
         if tokens.AtEnd():
-            raise _error(tokens, f"the file ends where {closer!r} is due; is it truncated?")
+            raise tokens.ParseErrorPreviousToken(f"the file ends where {closer!r} is due; is it truncated?")
         name = tokens.ConsumeIdentifier()
         tokens.TryConsume(":")
         if tokens.TryConsume("["):

@@ -22,7 +22,7 @@ class SavedLayer(NamedTuple):
     name: str
     type: str
     blobs: list[np.ndarray]
-    borrowed: frozenset[int] = frozenset()  # indices of the blobs that an earlier layer owns
+    borrowed: list[int]  # indices of the blobs that an earlier layer owns
 
 
 def read_weights(path: PathLike) -> Weights:
@@ -32,8 +32,8 @@ def read_weights(path: PathLike) -> Weights:
 def write_weights(path: PathLike, net_name: str, layers: Iterable[SavedLayer]) -> None:
     """Write HDF5 where the name ends in .h5 or .hdf5, and a caffemodel otherwise."""
     if Path(path).suffix.lower() in HDF5_SUFFIXES:
-        _write_hdf5(path, layers)
-        return
+        owned = ((layer, i) for layer in layers for i in range(len(layer.blobs)) if i not in layer.borrowed)
+        return write_arrays(path, "data", {f"{_hdf5_group(layer.name)}/{i}": layer.blobs[i] for layer, i in owned})
     net = pb.StoredNet(name=net_name.encode())
     for layer in layers:
         stored = net.layer.add(name=layer.name.encode(), type=layer.type.encode())
@@ -64,16 +64,6 @@ def _read_hdf5(path: PathLike) -> Weights:
         blobs += [None] * (int(index) + 1 - len(blobs))
         blobs[int(index)] = Blob(values.astype(np.float32, copy=False))
     return weights
-
-
-def _write_hdf5(path: PathLike, layers: Iterable[SavedLayer]) -> None:
-    arrays = {
-        f"{_hdf5_group(layer.name)}/{index}": values
-        for layer in layers
-        for index, values in enumerate(layer.blobs)
-        if index not in layer.borrowed
-    }
-    write_arrays(path, "data", arrays)
 
 
 def _hdf5_group(name: str) -> str:

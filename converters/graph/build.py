@@ -22,9 +22,8 @@ from converters.limits import MAX_BLOB_VALUES, MAX_WEIGHT_VALUES
 def net_state(net: Message, phase: str, stages: Iterable[str], level: int | None) -> Message:
     """The state for a net's rules: its own stages and those given, and its own level unless one is given."""
     stages = [stages] if isinstance(stages, str) else stages
-    return pb.NetState(
-        phase=phase, stage=[*net.state.stage, *stages], level=net.state.level if level is None else level
-    )
+    level = net.state.level if level is None else level
+    return pb.NetState(phase=phase, stage=[*net.state.stage, *stages], level=level)
 
 
 def is_included(layer: Layer, state: Message) -> bool:

@@ -23,29 +23,6 @@ class Step:
     node: Node  # the first layer that the step stands for; errors name it
 
 
-def lower(
-    nodes: Sequence[Node], inputs: Iterable[str], detach_inputs: bool = True
-) -> tuple[list[Step], dict[str, int]]:
-    """Turn nodes into steps, and return them with the last value of each blob. The inputs are values 0, 1, ...
-
-    A bottom with `propagate_down: false` is detached by a step of its own; an input only if `detach_inputs`.
-    """
-    numbers, steps = count(), []
-    values = {name: next(numbers) for name in inputs}
-    exempt = set() if detach_inputs else set(values.values())
-    for node in nodes:
-        if node.module is None:
-            continue
-        reads = [values[name] for name in node.bottoms]
-        for index, propagates in enumerate(node.layer.proto.propagate_down):
-            if not propagates and reads[index] not in exempt:
-                steps.append(Step(Tensor.detach, [reads[index]], [next(numbers)], node))
-                reads[index] = steps[-1].writes[0]
-        steps.append(Step(node.module, reads, [next(numbers) for _ in node.tops], node))
-        values.update(zip(node.tops, steps[-1].writes, strict=True))
-    return steps, values
-
-
 class Program:
     """Runs steps in order, and frees each value after its last use. It keeps no state, so threads may share it.
 
@@ -78,6 +55,24 @@ class Program:
 
     def run(self, blobs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return dict(zip(self.outputs, self(*[blobs[name] for name in self.inputs]), strict=True))
+
+
+def lower(nodes: Sequence[Node], inputs: Iterable[str], outputs: Iterable[str], detach_inputs: bool = True) -> Program:
+    """Make a step of each layer, and one that detaches each bottom with `propagate_down: false`."""
+    numbers, steps = count(), []
+    given = {name: next(numbers) for name in inputs}
+    values = dict(given)  # the latest value of each blob
+    for node in nodes:
+        if node.module is None:
+            continue
+        reads = [values[name] for name in node.bottoms]
+        for index, propagates in enumerate(node.layer.proto.propagate_down):
+            if not propagates and (detach_inputs or reads[index] >= len(given)):
+                steps.append(Step(Tensor.detach, [reads[index]], [next(numbers)], node))
+                reads[index] = steps[-1].writes[0]
+        steps.append(Step(node.module, reads, [next(numbers) for _ in node.tops], node))
+        values.update(zip(node.tops, steps[-1].writes, strict=True))
+    return Program(steps, given, {name: values[name] for name in outputs})
 
 
 def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:

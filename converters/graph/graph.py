@@ -33,9 +33,7 @@ class Graph:
 
     @cached_property
     def program(self) -> Program:
-        steps, values = lower(self.nodes, self.inputs)
-        inputs = {name: value for value, name in enumerate(self.inputs)}
-        return Program(steps, inputs, {name: values[name] for name in self.outputs})
+        return lower(self.nodes, self.inputs, self.outputs)
 
     def subgraph(self, outputs: Sequence[str]) -> "Graph":
         """The nodes and inputs that these blobs depend on. For the graph's own outputs, that is the whole graph."""

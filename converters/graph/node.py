@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from converters.formats.schema import Message, pb
+from converters.formats import Message, pb
 from converters.layers.registry import Layer, Shape, Translation
 
 

@@ -1,16 +1,13 @@
 """Caffe's fillers: the values of a blob that no weight file gives."""
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from converters.errors import first_line
 from converters.formats.schema import Message, enum_name, pb
-
-if TYPE_CHECKING:
-    from converters.layers.registry import Layer
+from converters.layers.registry import Layer
 
 FILLER_TYPES = ("constant", "uniform", "gaussian", "positive_unitball", "xavier", "msra", "bilinear")
 
@@ -20,19 +17,19 @@ def filler_or(message: Message, field: str, value: float) -> Message:
     return getattr(message, field) if message.HasField(field) else pb.FillerParameter(value=value)
 
 
-def unknown_filler(filler: Message) -> str:
-    return f"unknown filler type {filler.type!r}; known: {', '.join(FILLER_TYPES)}"
+def require_known(layer: Layer, filler: Message) -> None:
+    layer.require(filler.type in FILLER_TYPES, f"unknown filler type {filler.type!r}; known: {', '.join(FILLER_TYPES)}")
 
 
-def fill_for(layer: "Layer", blob: Tensor, filler: Message) -> None:
+def fill(layer: Layer, blob: Tensor, filler: Message) -> None:
+    require_known(layer, filler)
     try:
-        fill(blob, filler)
+        fill_values(blob.detach(), filler)
     except (ValueError, RuntimeError, TypeError, ArithmeticError) as error:
         raise layer.error(f"filler: {first_line(error)}") from None
 
 
-@torch.no_grad()
-def fill(blob: Tensor, filler: Message) -> None:
+def fill_values(blob: Tensor, filler: Message) -> None:
     match filler.type:
         case "constant":
             blob.fill_(filler.value)
@@ -52,8 +49,6 @@ def fill(blob: Tensor, filler: Message) -> None:
             blob.normal_(0, math.sqrt(2 / _fan(blob, filler)))
         case "bilinear":
             blob.copy_(_bilinear_kernel(blob))
-        case _:
-            raise ValueError(unknown_filler(filler))
 
 
 def _fan(blob: Tensor, filler: Message) -> float:

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from converters.errors import CaffeError, ShapeNeeded, TooLarge
-from converters.formats.schema import Message
-from converters.formats.weights import Weights
+from converters.formats import Message, Weights
 from converters.graph import Graph
 from converters.layers.registry import Shape
 from converters.net.weights import match_weights

@@ -10,7 +10,7 @@ from torch import Tensor
 from converters.errors import CaffeError
 from converters.formats import pb
 from converters.graph import Graph, Node
-from converters.layers.fillers import fill_for
+from converters.layers.fillers import fill
 
 Inputs: TypeAlias = Mapping[str, Tensor | np.ndarray]
 
@@ -49,5 +49,5 @@ def _dummy_tops(graph: Graph) -> dict[str, Node]:
 def _fill_dummy(node: Node, top: str) -> Tensor:
     index, fillers = node.tops.index(top), node.layer.proto.dummy_data_param.data_filler or [pb.FillerParameter()]
     node.layer.require_room(node.shapes[index])
-    fill_for(node.layer, blob := torch.empty(node.shapes[index]), fillers[index % len(fillers)])
+    fill(node.layer, blob := torch.empty(node.shapes[index]), fillers[index % len(fillers)])
     return blob

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,14 +18,10 @@ from converters.formats import Message, Weights, read_net, read_weights
 from converters.graph import Graph, Node
 from converters.graph.build import build_graph, net_state
 from converters.graph.liveness import require_room
-from converters.layers.registry import Shape
 from converters.net import parameters
 from converters.net.assumptions import assume_shapes
 from converters.net.inputs import Inputs, by_name, checked_tensors, require_inputs
 from converters.net.weights import WeightReport, load_weights, match_weights, save_weights
-
-if TYPE_CHECKING:
-    from converters.data.feeds import Feed
 
 
 class Net(nn.Module):
@@ -56,6 +52,7 @@ class Net(nn.Module):
         self._build = partial(build_graph, self.definition, self.path, net_state(self.definition, phase, stages, level))
         self._assume = partial(assume_shapes, self._build, self.definition, dict(input_shapes or {}))
         self._lock = threading.Lock()  # for `bind` and the count of batches
+        self._loaded: set[str] = set()  # the layers that any file gave
         self.batches_read = 0
         stored = {} if weights is None else read_weights(weights)
         self._set_graph(self._assume(stored, str(weights)))
@@ -63,7 +60,6 @@ class Net(nn.Module):
             if node.name not in stored or node.param_spec(index).name:
                 parameters.fill_blob(node, index)
         self.report = WeightReport(left_at_filler=list(self.params))  # of the latest file
-        self._loaded: set[str] = set()  # the layers that any file gave
         if weights is not None:
             missing = self.load(stored, str(weights)).left_at_filler
             if phase == "TEST" and missing:
@@ -72,30 +68,9 @@ class Net(nn.Module):
             self.register_forward_pre_hook(_bind_before_call, with_kwargs=True)
 
     @property
-    def nodes(self) -> tuple[Node, ...]:
-        return self.graph.nodes
-
-    @property
-    def inputs(self) -> dict[str, Shape]:
-        return dict(self.graph.inputs)
-
-    @property
-    def outputs(self) -> list[str]:
-        return list(self.graph.outputs)
-
-    @property
-    def assumed(self) -> dict[str, Shape]:
-        return dict(self.graph.assumed)
-
-    @property
     def params(self) -> dict[str, list[Tensor]]:
         """Each layer's blobs, in Caffe's order and meaning."""
         return {node.name: blobs for node in self.nodes if (blobs := node.blobs)}
-
-    @cached_property
-    def loss_weights(self) -> dict[str, float]:
-        pairs = (pair for node in self.nodes for pair in zip(node.tops, node.loss_weights, strict=True))
-        return {top: weight for top, weight in pairs if weight}
 
     @property
     def flops(self) -> int:
@@ -114,15 +89,16 @@ class Net(nn.Module):
         with self._lock:
             if self.graph.assumed:
                 require_inputs(self.graph, inputs, self.graph.inputs)
-                self._replace_graph(self._build({name: np.shape(x) for name, x in inputs.items()}))
+                self._set_graph(self._build({name: np.shape(x) for name, x in inputs.items()}), self.nodes)
 
-    def _replace_graph(self, graph: Graph) -> None:
-        parameters.move_blobs(self.nodes, graph.nodes, fixed=self._loaded)
-        self._set_graph(graph)
-
-    def _set_graph(self, graph: Graph) -> None:
+    def _set_graph(self, graph: Graph, previous: Sequence[Node] = ()) -> None:
+        if previous:
+            parameters.move_blobs(previous, graph.nodes, fixed=self._loaded)
         self.layers = nn.ModuleList(node.module for node in graph.nodes if node.module is not None)
-        self.graph = graph
+        self.graph, self.nodes = graph, graph.nodes
+        self.inputs, self.outputs, self.assumed = dict(graph.inputs), list(graph.outputs), dict(graph.assumed)
+        tops = (pair for node in graph.nodes for pair in zip(node.tops, node.loss_weights, strict=True))
+        self.loss_weights = {top: weight for top, weight in tops if weight}
 
     def load(self, weights: PathLike | Weights, origin: str = "weights") -> WeightReport:
         """Copy blobs from a caffemodel or HDF5 file by layer name; other layers keep their values."""
@@ -132,7 +108,7 @@ class Net(nn.Module):
             try:
                 match_weights(self.nodes, weights, origin)
             except CaffeError:  # another input size may suit these weights
-                self._replace_graph(self._assume(weights, origin))
+                self._set_graph(self._assume(weights, origin), self.nodes)
         self.report = load_weights(self.nodes, weights, origin)
         self._loaded.update(self.report.loaded)
         return self.report
@@ -171,7 +147,7 @@ class Net(nn.Module):
         return {top: blob for tops, feed in self._feeds for top, blob in zip(tops, feed(index, seed), strict=False)}
 
     @cached_property
-    def _feeds(self) -> list[tuple[Sequence[str], "Feed"]]:
+    def _feeds(self) -> list[tuple[Sequence[str], Callable[[int, int], Sequence[Tensor]]]]:
         from converters.data.feeds import open_feed  # most nets need neither OpenCV nor LMDB
 
         require_room(self.graph.sources, self.inputs, items=1)

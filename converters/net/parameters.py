@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from converters.formats import pb
 from converters.graph import Node
-from converters.layers.fillers import FILLER_TYPES, fill_for, unknown_filler
+from converters.layers.fillers import fill, require_known
 
 
 def allocate(nodes: Sequence[Node], force_backward: bool) -> list[tuple[Node, int]]:
@@ -15,7 +15,7 @@ def allocate(nodes: Sequence[Node], force_backward: bool) -> list[tuple[Node, in
     empty, names = [], set[str]()
     for node in nodes:
         for filler in node.translation.fillers:
-            node.layer.require(filler.type in FILLER_TYPES, unknown_filler(filler))
+            require_known(node.layer, filler)  # also where a weight file makes it unneeded
         for index, blob in enumerate(node.blobs):
             name = node.param_spec(index).name
             if not (name and name in names) and (blob.is_meta or index < len(node.translation.fillers)):
@@ -37,18 +37,13 @@ def tie_shared_blobs(nodes: Sequence[Node]) -> None:
     for node in nodes:
         for index, (spec, blob) in enumerate(zip(node.layer.proto.param, node.blobs, strict=False)):
             if spec.name and (shared := named.setdefault(spec.name, blob)) is not blob:
-                _require_shareable(node, index, shared)
+                cause = f"cannot share {spec.name!r}: its shape is {tuple(shared.shape)}, and {tuple(blob.shape)} here"
+                if spec.share_mode == spec.PERMISSIVE and shared.numel() == blob.numel():
+                    cause += "; share_mode: PERMISSIVE is supported for equal shapes only"
+                node.layer.require(shared.shape == blob.shape, cause)
+                same_kind = isinstance(shared, nn.Parameter) == isinstance(blob, nn.Parameter)
+                node.layer.require(same_kind, f"cannot share {spec.name!r} between a weight and a statistic")
                 _set_blob(node, index, shared)
-
-
-def _require_shareable(node: Node, index: int, shared: Tensor) -> None:
-    blob, spec = node.blobs[index], node.param_spec(index)
-    cause = f"cannot share {spec.name!r}: its shape is {tuple(shared.shape)}, and {tuple(blob.shape)} here"
-    if spec.share_mode == spec.PERMISSIVE and shared.numel() == blob.numel():
-        cause += "; share_mode: PERMISSIVE is supported for equal shapes only"
-    node.layer.require(shared.shape == blob.shape, cause)
-    same_kind = isinstance(shared, nn.Parameter) == isinstance(blob, nn.Parameter)
-    node.layer.require(same_kind, f"cannot share {spec.name!r} between a weight and a statistic")
 
 
 def move_blobs(old_nodes: Sequence[Node], new_nodes: Sequence[Node], fixed: Collection[str]) -> None:
@@ -73,7 +68,7 @@ def move_blobs(old_nodes: Sequence[Node], new_nodes: Sequence[Node], fixed: Coll
 
 def fill_blob(node: Node, index: int) -> None:
     fillers = node.translation.fillers
-    fill_for(node.layer, node.blobs[index], fillers[index] if index < len(fillers) else pb.FillerParameter())
+    fill(node.layer, node.blobs[index], fillers[index] if index < len(fillers) else pb.FillerParameter())
 
 
 def _set_blob(node: Node, index: int, blob: Tensor) -> None:

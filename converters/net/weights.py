@@ -9,7 +9,7 @@ from torch import Tensor
 
 from converters.errors import CaffeError
 from converters.files import PathLike
-from converters.formats.blobs import Blob
+from converters.formats import Blob
 from converters.formats.weights import SavedLayer, Weights, write_weights
 from converters.graph import Node
 
@@ -92,5 +92,5 @@ def save_weights(nodes: Sequence[Node], net_name: str, path: PathLike) -> None:
             continue  # Caffe would take it for the layer of that name with weights, and miss them
         borrowed = [i for i, blob in enumerate(blobs) if owners.setdefault(id(blob), (node, i)) != (node, i)]
         values = [blob.detach().float().cpu().numpy() for blob in blobs]
-        layers.append(SavedLayer(node.name, node.type, values, frozenset(borrowed)))
+        layers.append(SavedLayer(node.name, node.type, values, borrowed))
     write_weights(path, net_name, layers)

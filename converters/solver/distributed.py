@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, distributed, nn
 
 from converters.errors import CaffeError
-from converters.formats.schema import Message, pb
+from converters.formats import Message, pb
 from converters.net import Net
-from converters.process import process_rank
 
 _DATA_PARAMS = ("data_param", "image_data_param", "hdf5_data_param", "memory_data_param", "window_data_param")
 
@@ -26,25 +25,15 @@ class World(NamedTuple):
     size: int
     iter_size: int
 
-    @classmethod
-    def from_environment(cls, iter_size: int) -> "World":
-        return cls(process_rank(), int(os.environ.get("WORLD_SIZE", 1)), iter_size)
-
     @property
     def splits(self) -> int:
         """The number of parts that each batch is split into."""
         return self.size // math.gcd(self.size, self.iter_size)
 
-    @property
-    def passes(self) -> int:
-        """The number of forward and backward passes that each process makes in one step."""
-        return self.iter_size * self.splits // self.size
-
     def batch_numbers(self, iteration: int) -> range:
         """The numbers of the batches that this process takes in an iteration."""
-        return range(
-            iteration * self.passes * self.size + self.rank, (iteration + 1) * self.passes * self.size, self.size
-        )
+        total = self.iter_size * self.splits
+        return range(iteration * total + self.rank, (iteration + 1) * total, self.size)
 
     def split_batches(self, definition: Message, origin: object, phase: str) -> None:
         """Divide the batch_size of every data layer that training uses, at any stage, by `splits`."""
@@ -67,7 +56,7 @@ class World(NamedTuple):
             torch.cuda.set_device(device)
         if not distributed.is_initialized():
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-            atexit.register(_destroy_group)
+            atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
         return device
 
     def mean(self, value: Tensor) -> Tensor:
@@ -81,11 +70,6 @@ def _only_in_other_phase(layer: Message, phase: int) -> bool:
     if layer.include:
         return all(rule.HasField("phase") and rule.phase != phase for rule in layer.include)
     return any(rule == pb.NetStateRule(phase=phase) for rule in layer.exclude)
-
-
-def _destroy_group() -> None:
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
 
 
 class Objective(nn.Module):

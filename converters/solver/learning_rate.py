@@ -2,7 +2,7 @@
 
 import math
 
-from converters.formats.schema import Message
+from converters.formats import Message
 from converters.formats.solverstate import SolverState
 
 POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid", "plateau")

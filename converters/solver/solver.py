@@ -1,5 +1,6 @@
 """`Solver`: trains a net as Caffe does."""
 
+import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -14,11 +15,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from converters.errors import CaffeError
 from converters.files import PathLike
-from converters.formats.blobs import Blob
-from converters.formats.prototxt import read_prototxt
+from converters.formats import Blob, read_prototxt
 from converters.formats.schema import Message, enum_name, optional, pb
 from converters.formats.solverstate import SolverState, find_weights, read_solverstate, write_solverstate
 from converters.net import Net
+from converters.process import process_rank
 from converters.solver.distributed import Objective, World
 from converters.solver.learning_rate import learning_rate
 from converters.solver.solver_file import checked_rule, named_net, starting_weights, train_net_source
@@ -47,9 +48,8 @@ class Solver:
         self.path = Path(path)
         self.param = read_prototxt(path, pb.SolverParameter())
         self.rule = checked_rule(self.param, self.path)
-        self.world, device = World.from_environment(self.param.iter_size), torch.device(device)
-        if self.world.size > 1:
-            device = self.world.join(device)
+        self.world = World(process_rank(), int(os.environ.get("WORLD_SIZE", 1)), self.param.iter_size)
+        device = self.world.join(torch.device(device)) if self.world.size > 1 else torch.device(device)
         if self.param.random_seed >= 0:
             torch.manual_seed(self.param.random_seed + self.rank)
         self.net = self._train_net(weights, input_shapes).to(device)
@@ -58,14 +58,13 @@ class Solver:
                 self.net.load(start)
         self.tuned, self.precision = tuned, "float32"
         if tuned:
-            from converters.fast.passes.precision import choose_precision
+            from converters.fast import choose_precision
 
             self.precision = choose_precision(device, precision, self.path)
         elif precision not in (None, "float32"):
             raise CaffeError(f"{path}: precision must be float32, not {precision!r}, unless the solver is tuned")
-        self.feed: Callable[[int], Mapping[str, Tensor]] = lambda index: self.net.read_batch(
-            index, max(self.param.random_seed, 0)
-        )
+        seed = max(self.param.random_seed, 0)
+        self.feed: Callable[[int], Mapping[str, Tensor]] = lambda index: self.net.read_batch(index, seed)
         self.state = SolverState()
         self.rate = 0.0  # of the latest update
         self.recent_losses: deque[float] = deque(maxlen=self.param.average_loss)
@@ -92,9 +91,7 @@ class Solver:
         for slot in self.history:
             for index, (blob, old) in enumerate(zip(self.blobs, slot, strict=True)):
                 if (old.shape, old.stride()) != (blob.shape, blob.stride()):
-                    slot[index] = (
-                        torch.empty_like(blob).copy_(old) if old.shape == blob.shape else torch.zeros_like(blob)
-                    )
+                    slot[index] = torch.zeros_like(blob).add_(old if old.shape == blob.shape else 0)
 
     @property
     def rank(self) -> int:
@@ -148,12 +145,9 @@ class Solver:
     @torch.no_grad()
     def _update(self) -> None:
         param = self.param
+        trainable = [self.blobs[i] for members in self.groups.values() for i in members]
         # A blob that no loss reaches still decays.
-        gradients = {
-            i: torch.zeros_like(self.blobs[i]) if (gradient := self.blobs[i].grad) is None else gradient
-            for members in self.groups.values()
-            for i in members
-        }
+        gradients = {blob: torch.zeros_like(blob) if blob.grad is None else blob.grad for blob in trainable}
         flat = list(gradients.values())
         if flat and param.clip_gradients >= 0:
             norm = torch.nn.utils.get_total_norm(flat)
@@ -164,7 +158,7 @@ class Solver:
         for (lr_mult, decay_mult), members in self.groups.items():
             weights = [self.blobs[i] for i in members]
             history = [[slot[i] for i in members] for slot in self.history]
-            group = Group(weights, [gradients[i] for i in members], history, self.rate * lr_mult)
+            group = Group(weights, [gradients[weight] for weight in weights], history, self.rate * lr_mult)
             decay = param.weight_decay * decay_mult
             if self.tuned and self.rule.fused and param.regularization_type == "L2":
                 self.rule.fused(group, param, self.iter, decay)
@@ -195,9 +189,8 @@ class Solver:
             self.net.load(weights)
         self._fit_history()
         targets = [values for slot in self.history for values in slot]
-        if len(state.history) != len(targets) or not all(
-            blob.fits(tuple(target.shape)) for blob, target in zip(state.history, targets, strict=True)
-        ):
+        shapes = [tuple(target.shape) for target in targets]
+        if len(state.history) != len(shapes) or not all(map(Blob.fits, state.history, shapes)):
             raise CaffeError(f"{path}: its history does not fit the net and solver type of {self.path}")
         if weights is not None:
             self.net.load(weights)
@@ -212,15 +205,8 @@ class Solver:
         phase = enum_name(state, "phase") if state.HasField("phase") else "TRAIN"
         if self.world.splits > 1:
             self.world.split_batches(definition, path, phase)
-        return Net(
-            path,
-            weights,
-            phase,
-            state.stage,
-            optional(state, "level"),
-            input_shapes=input_shapes,
-            definition=definition,
-        )
+        level = optional(state, "level")
+        return Net(path, weights, phase, state.stage, level, input_shapes=input_shapes, definition=definition)
 
     def _multipliers(self) -> dict[Tensor, tuple[float, float]]:
         """Each distinct blob's lr_mult and decay_mult. Any of the layers that share a blob may state them."""

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from converters.errors import CaffeError
-from converters.formats.files import locate
-from converters.formats.prototxt import read_net
+from converters.formats import locate, read_net
 from converters.formats.schema import Message, enum_name
 from converters.formats.upgrade import upgrade_net
 from converters.solver.learning_rate import POLICIES

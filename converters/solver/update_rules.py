@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from converters.formats.schema import Message
+from converters.formats import Message
 
 Tensors: TypeAlias = list[Tensor]
 
@@ -71,21 +71,10 @@ def fused_adam(group: Group, param: Message, iteration: int, decay: float) -> No
     """`adam` and L2 decay in one pass over memory. Dividing delta by the bias correction turns torch's into Caffe's."""
     means, squares = group.history
     step = torch.full((), iteration + 1.0, device=group.weights[0].device)
-    torch._fused_adam_(
-        group.weights,
-        group.gradients,
-        means,
-        squares,
-        [],
-        [step] * len(means),
-        lr=group.rate,
-        beta1=param.momentum,
-        beta2=param.momentum2,
-        weight_decay=decay,
-        eps=param.delta / math.sqrt(1 - param.momentum2 ** (iteration + 1)),
-        amsgrad=False,
-        maximize=False,
-    )
+    tensors = (group.weights, group.gradients, means, squares, (), [step] * len(means))
+    eps = param.delta / math.sqrt(1 - param.momentum2 ** (iteration + 1))
+    settings = {"lr": group.rate, "beta1": param.momentum, "beta2": param.momentum2, "weight_decay": decay, "eps": eps}
+    torch._fused_adam_(*tensors, **settings, amsgrad=False, maximize=False)
 
 
 def fused_sgd(group: Group, param: Message, iteration: int, decay: float) -> None:
@@ -93,18 +82,9 @@ def fused_sgd(group: Group, param: Message, iteration: int, decay: float) -> Non
     if not param.momentum:  # torch then keeps no history
         torch._foreach_add_(group.gradients, group.weights, alpha=decay)
         return sgd(group, param, iteration)
-    torch._fused_sgd_(
-        group.weights,
-        group.gradients,
-        group.history[0],
-        weight_decay=decay,
-        momentum=param.momentum,
-        lr=1.0,
-        dampening=1 - group.rate,
-        nesterov=False,
-        maximize=False,
-        is_first_step=False,
-    )
+    tensors = (group.weights, group.gradients, group.history[0])
+    settings = {"lr": 1.0, "momentum": param.momentum, "dampening": 1 - group.rate, "weight_decay": decay}
+    torch._fused_sgd_(*tensors, **settings, nesterov=False, maximize=False, is_first_step=False)
 
 
 def _average_squares(averages: Tensors, values: Tensors, decay: float) -> None:

@@ -4,8 +4,10 @@ Each narrow convolution keeps the wide layer's channels that explain most of its
 by least squares to predict those channels from the output of the narrow layers below it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,19 +27,19 @@ def narrow(wide: Net, student: Net, images: Tensor, input_scale: float) -> None:
     chosen: dict[str, tuple[Tensor, Tensor]] = {}
     statistics = (torch.zeros(0), torch.zeros(0))  # of the latest convolution's target
 
-    def fit_layer(node: Node, bottom: Tensor) -> None:
+    def fit_layer(node: Node, module: nn.Module, bottoms: Sequence[Tensor]) -> None:
         nonlocal statistics
-        if isinstance(node.module, nn.Conv2d) and node.name in targets:
+        if isinstance(module, nn.Conv2d) and node.name in targets:
             group = groups[node.name]
             if group not in chosen:
-                channels = informative_channels(activations[group], node.module.out_channels)
+                channels = informative_channels(activations[group], module.out_channels)
                 chosen[group] = channels, activations[group][:, channels].square().mean(0).sqrt().clamp(min=1e-6)
             channels, size = chosen[group]
             target = targets[node.name][:, channels] / size
-            _fit(node.module, bottom, target)
+            _fit(module, bottoms[0], target)
             statistics = torch.var_mean(target, 0)
         elif node.type == "BatchNorm":
-            variance, mean = torch.var_mean(bottom, (0, 2, 3))
+            variance, mean = torch.var_mean(bottoms[0], (0, 2, 3))
             # They count as one batch only, so that training's own statistics soon prevail.
             for blob, values in zip(node.blobs, (mean, variance, torch.ones(1)), strict=True):
                 blob.copy_(values)
@@ -45,14 +47,16 @@ def narrow(wide: Net, student: Net, images: Tensor, input_scale: float) -> None:
             node.blobs[0].copy_(statistics[0].sqrt())
             node.blobs[1].copy_(statistics[1])
 
+    _run_with_hook(student, images * input_scale, nn.Module.register_forward_pre_hook, fit_layer)
+
+
+def _run_with_hook(net: Net, images: Tensor, register: Callable[..., Any], hook: Callable[..., None]) -> None:
+    """Run the net once with a hook on every layer. It gets the layer's node, and then torch's usual arguments."""
     with ExitStack() as hooks:
-        for module in (nodes := _nodes_by_module(student)):
-            hooks.enter_context(module.register_forward_pre_hook(lambda layer, x: fit_layer(nodes[layer], x[0])))
-        student(data=images * input_scale)
-
-
-def _nodes_by_module(net: Net) -> dict[nn.Module, Node]:
-    return {node.module: node for node in net.nodes if node.module is not None}
+        for node in net.nodes:
+            if node.module is not None:
+                hooks.enter_context(register(node.module, partial(hook, node)))
+        net(data=images)
 
 
 def _positions(x: Tensor) -> Tensor:
@@ -67,18 +71,14 @@ def _sampled(*shape: int) -> tuple[Tensor, ...]:
 
 def _record(wide: Net, images: Tensor) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """Sample each blob of the wide net by `_positions`, before its ReLU and after it."""
-    before, after, nodes = {}, {}, _nodes_by_module(wide)
+    before, after = {}, {}
 
-    def record(module: nn.Module, bottoms: object, top: Tensor) -> None:
-        node = nodes[module]
+    def record(node: Node, module: nn.Module, bottoms: Sequence[Tensor], top: Tensor) -> None:
         after[node.tops[0]] = _positions(top)
         if node.type != "ReLU":
             before[node.tops[0]] = after[node.tops[0]]
 
-    with ExitStack() as hooks:
-        for module in nodes:
-            hooks.enter_context(module.register_forward_hook(record))
-        wide(data=images.contiguous(memory_format=torch.channels_last))
+    _run_with_hook(wide, images.contiguous(memory_format=torch.channels_last), nn.Module.register_forward_hook, record)
     return before, after
 
 

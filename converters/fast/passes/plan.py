@@ -44,9 +44,8 @@ class Plan:
     """The steps of a graph, open to rewriting. `inputs` and `outputs` map blob names to the numbers of their values."""
 
     def __init__(self, graph: Graph) -> None:
-        self.steps, values = lower(graph.nodes, graph.inputs, detach_inputs=False)  # no input needs a gradient here
-        self.inputs = {name: value for value, name in enumerate(graph.inputs)}
-        self.outputs = {name: values[name] for name in graph.outputs}
+        program = lower(graph.nodes, graph.inputs, graph.outputs, detach_inputs=False)  # no input needs a gradient here
+        self.steps, self.inputs, self.outputs = list(program.steps), program.inputs, program.outputs
         for step in self.steps:
             if step.operation is step.node.module and is_foreign(step.node):
                 step.operation = Foreign(step.operation)

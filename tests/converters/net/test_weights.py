@@ -13,7 +13,7 @@ from converters import CaffeError, Solver
 from converters.formats.schema import pb
 from converters.formats.solverstate import read_solverstate, write_solverstate
 from converters.formats.weights import read_weights
-from converters.layers.fillers import fill
+from converters.layers.fillers import fill_values
 from tests.converters.support import CASES, RECORDINGS, assert_matches, convolution, inputs, layer, load_recording
 
 X = inputs(x=(1, 2, 1, 1))
@@ -88,7 +88,7 @@ def test_an_hdf5_solverstate_resumes_like_the_binary_one(tmp_path):
 def test_fillers(filler, mean, deviation):
     blob = torch.empty(200, 100, 2, 2)
     torch.manual_seed(0)
-    fill(blob, pb.FillerParameter(**filler))
+    fill_values(blob, pb.FillerParameter(**filler))
     assert blob.mean().item() == pytest.approx(mean, abs=0.02 * deviation)
     assert blob.std().item() == pytest.approx(deviation, rel=0.02)
 
