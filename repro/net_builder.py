@@ -1,11 +1,10 @@
 """A small vocabulary for writing a NetParameter. Each method adds layers and returns the name of their top."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from converters.formats import Message, pb
-from repro.profiles import FINISH_STAGE, Recipe
+from repro.recipe import FINISH_STAGE, Recipe
 
 WEIGHT = {"lr_mult": 1, "decay_mult": 1}
 BIAS = {"lr_mult": 2, "decay_mult": 0}
@@ -15,7 +14,7 @@ FIXED = {"lr_mult": 0, "decay_mult": 0}
 class NetBuilder:
     def __init__(self, name: str, recipe: Recipe) -> None:
         self.net: Message = pb.NetParameter(name=name)
-        self.filler, self.average_fraction = recipe.filler, recipe.average_fraction
+        self.widths, self.average_fraction = recipe.widths, recipe.schedule.average_fraction
         self.channels: dict[str, int] = {}  # of each blob
 
     def add(self, kind: str, name: str, *bottoms: str, tops: Sequence[str] = (), **fields: Any) -> str:
@@ -28,16 +27,19 @@ class NetBuilder:
         return self.add("Input", "data", input_param={"shape": [{"dim": [1, 3, height, width]}]})
 
     def training_data(self, recipe: Recipe, add_layer: Callable[["NetBuilder", Recipe], None]) -> None:
-        """The data layer, and where the recipe ends on larger crops, a second one for that stage."""
+        """Add the data layer. Where the recipe ends on larger crops, a second one feeds that stage."""
         add_layer(self, recipe)
-        if recipe.finish:
+        if finish := recipe.augmentation.finish:
             self.net.layer[-1].exclude.add(stage=[FINISH_STAGE])
-            add_layer(self, replace(recipe, crop=recipe.finish[0], batch=recipe.finish[1]))
+            add_layer(self, recipe.changed(crop=finish[0], batch=finish[1]))
             self.net.layer[-1].include.add(stage=[FINISH_STAGE])
 
     def conv(self, name: str, x: str, channels: int, kernel: int = 3, kind: str = "Convolution", **options: Any) -> str:
         """A convolution that keeps the size, unless `options` (fields of convolution_param) say otherwise."""
-        options = {"pad": kernel // 2 * options.get("dilation", 1), "weight_filler": {"type": self.filler}} | options
+        options = {
+            "pad": kernel // 2 * options.get("dilation", 1),
+            "weight_filler": {"type": self.widths.filler},
+        } | options
         options |= {field: [options[field]] for field in ("pad", "stride", "dilation") if field in options}
         specs = [WEIGHT, BIAS] if options.get("bias_term", True) else [WEIGHT]
         param = {"num_output": channels, "kernel_size": [kernel], **options}
@@ -46,7 +48,7 @@ class NetBuilder:
         return name
 
     def freeze(self, x: str) -> str:
-        """Keep the weights of the latest layer, whose top is x, as they start."""
+        """Exclude the weights of the layer just added, whose top is x, from training."""
         for spec in self.net.layer[-1].param:
             spec.MergeFrom(pb.ParamSpec(**FIXED))
         return x

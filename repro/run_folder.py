@@ -11,20 +11,10 @@ from filelock import FileLock, Timeout
 
 from converters.files import write_atomically
 from repro.errors import ReproError
+from repro.preprocessing import Preprocessing, TrainedScale
+from repro.recipe import Recipe, with_tuples
 
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """The net's input is (BGR pixels - mean) * scale. Pairs are width, height."""
-
-    mean: tuple[float, ...]
-    scale: float
-    size: tuple[int, int] | None  # what an image is warped to; None resizes it by the factor `resize`
-    frame: tuple[int, int] | None = None  # the size of a tile, for images much larger than it
-    object_size: int = 0  # nearly all objects are shorter than this, in the image's pixels
-    resize: float = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -34,8 +24,14 @@ class RunInfo:
     classes: tuple[str, ...]
     preprocessing: Preprocessing | None  # None for a net that is not a detector
     settings: dict[str, Any]
+    one_class: bool = False  # it was trained with all classes merged, and is scored so
     count_threshold: float = 0.5
     training: dict[str, Any] = field(default_factory=dict)  # how it went; empty until it has ended
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """None for a run of a user's own solver."""
+        return Recipe.from_stored(self.settings["recipe"]) if "recipe" in self.settings else None
 
 
 class RunFolder:
@@ -53,8 +49,11 @@ class RunFolder:
             raise ReproError(f"{self.path}: not a run folder (it has no run.json); `uav-repro train` makes one")
         try:
             stored = read_versioned(self.info_file, FORMAT_VERSION)
-            stored["preprocessing"] = stored["preprocessing"] and Preprocessing(**_with_tuples(stored["preprocessing"]))
-            return RunInfo(**_with_tuples(stored))
+            if steps := stored["preprocessing"]:
+                steps["trained"] = steps.get("trained") and TrainedScale(**with_tuples(steps["trained"]))
+                stored["preprocessing"] = Preprocessing(**with_tuples(steps))
+            stored.setdefault("one_class", stored["classes"] == ["vehicle"])  # format 1 tells it by the name alone
+            return RunInfo(**with_tuples(stored))
         except (KeyError, TypeError, AttributeError) as error:
             raise ReproError(f"{self.info_file}: damaged: {error}") from None
 
@@ -88,7 +87,3 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ReproError(f"{path}: damaged: {error}") from None
     return stored
-
-
-def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}

@@ -1,6 +1,7 @@
 """The weights that a training net starts from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,25 +18,26 @@ from repro.backbones.pretrained import Pretrained
 from repro.data.dataset import Sample
 from repro.errors import ReproError
 from repro.net_builder import NetBuilder
-from repro.profiles import MEAN, PROFILES, Recipe
+from repro.recipe import DEMO, MEAN, Recipe, Widths
 
 CALIBRATION_IMAGES = 48
 CALIBRATION_SIDE = 192
+_FULL_WIDTH = replace(DEMO, widths=Widths())  # a backbone's layers depend on the widths alone
 
 
 def backbone_net(source: Pretrained, recipe: Recipe) -> Net:
     net = NetBuilder(source.backbone, recipe)
     net.input(CALIBRATION_SIDE, CALIBRATION_SIDE)
     if source.backbone == "vgg16":
-        backbones.vgg_fc(net, recipe, net.max_pool("pool5", backbones.vgg(net, recipe)))
+        backbones.vgg_fc(net, net.max_pool("pool5", backbones.vgg(net)))
     else:
-        backbones.resnet(net, recipe, stride_first=source.from_caffe)
+        backbones.resnet(net, stride_first=source.from_caffe)
     return Net(source.backbone, definition=net.net)
 
 
 def load_pretrained(net: Net, source: Pretrained) -> None:
     """Load a full-width backbone. Each of its layers in the net must be in the file."""
-    weights, backbone = source.read(), backbone_net(source, PROFILES["paper"]["bdig"])
+    weights, backbone = source.read(), backbone_net(source, _FULL_WIDTH)
     needed = set(backbone.params) - {backbones.SIZE_ONLY}
     _require_same_strides(net, backbone, source)
     if missing := [name for name in net.params if name in needed and name not in weights]:
@@ -67,9 +69,9 @@ def load_narrowed(net: Net, source: Pretrained, recipe: Recipe, samples: Sequenc
 def write_narrowed(source: Pretrained, recipe: Recipe, samples: Sequence[Sample], path: Path) -> None:
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        wide, student = backbone_net(source, PROFILES["paper"]["bdig"]), backbone_net(source, recipe)
+        wide, student = backbone_net(source, _FULL_WIDTH), backbone_net(source, recipe)
         load_pretrained(wide, source)
-    narrow(wide, student, _calibration_images(samples), recipe.input_scale)
+    narrow(wide, student, _calibration_images(samples), recipe.augmentation.input_scale)
     student.save(path)
 
 

@@ -4,41 +4,40 @@ from collections.abc import Callable
 from typing import Any
 
 from repro.net_builder import NetBuilder
-from repro.profiles import Recipe
 
 VGG_DEPTHS = (2, 2, 3, 3, 3)
 RESNET_DEPTHS = (3, 4, 6)  # res2 to res4: GANet uses nothing deeper
 SIZE_ONLY = "pool1_size"  # a layer whose values are never used
 
 
-def vgg_conv(net: NetBuilder, recipe: Recipe, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
-    if recipe.batch_norm:
+def vgg_conv(net: NetBuilder, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
+    if net.widths.batch_norm:
         return net.conv_bn_relu(name, x, channels, kernel, **options)
     suffix = name.removeprefix("conv").removeprefix("fc")
     return net.relu(net.conv(name, x, channels, kernel, **options), f"relu{suffix}")
 
 
-def vgg(net: NetBuilder, recipe: Recipe, stages: int = 5, tap: Callable[[str], str] = str) -> str:
-    """conv1_1 to the last convolution of stage `stages`. `tap` may replace each stage's result."""
+def vgg(net: NetBuilder, stages: int = 5, tap: Callable[[str], str] = str) -> str:
+    """conv1_1 to the last convolution of stage `stages`. `tap` maps each stage's top to the next one's bottom."""
     x = "data"
-    for stage, (depth, channels) in enumerate(zip(VGG_DEPTHS[:stages], recipe.stages, strict=False), 1):
+    for stage, (depth, channels) in enumerate(zip(VGG_DEPTHS[:stages], net.widths.stages, strict=False), 1):
         if stage > 1:
             x = net.max_pool(f"pool{stage - 1}", x)
         for index in range(1, depth + 1):
-            if stage > recipe.frozen:
-                x = vgg_conv(net, recipe, f"conv{stage}_{index}", x, channels)
+            if stage > net.widths.frozen:
+                x = vgg_conv(net, f"conv{stage}_{index}", x, channels)
             else:
                 x = net.relu(net.freeze(net.conv(f"conv{stage}_{index}", x, channels)), f"relu{stage}_{index}")
         x = tap(x)
     return x
 
 
-def vgg_fc(net: NetBuilder, recipe: Recipe, x: str, dilation: int = 3) -> str:
-    x = vgg_conv(net, recipe, "fc6", x, recipe.fc, dilation=dilation)
-    return vgg_conv(net, recipe, "fc7", x, recipe.fc, 1)
+def vgg_fc(net: NetBuilder, x: str, dilation: int = 3) -> str:
+    x = vgg_conv(net, "fc6", x, net.widths.fc, dilation=dilation)
+    return vgg_conv(net, "fc7", x, net.widths.fc, 1)
 
 
-def resnet(net: NetBuilder, recipe: Recipe, stride_first: bool = False) -> list[str]:
+def resnet(net: NetBuilder, stride_first: bool = False) -> list[str]:
     """The features at strides 2, 4, 8 and 16.
 
     The Caffe release halves the size in a block's first convolution (`stride_first`); timm's weights, in its second.
@@ -48,13 +47,13 @@ def resnet(net: NetBuilder, recipe: Recipe, stride_first: bool = False) -> list[
         x = net.conv(name, x, channels, kernel, stride=stride, bias_term=name == "conv1")
         return net.batch_norm(x, "_conv1" if name == "conv1" else name.removeprefix("res"))
 
-    features = [net.relu(conv_bn("conv1", "data", recipe.stages[0], 7, 2))]
+    features = [net.relu(conv_bn("conv1", "data", net.widths.stages[0], 7, 2))]
     x = net.max_pool("pool1", features[0], 3, pad=0 if stride_first else 1)
     if not stride_first:
         # torch rounds this size down; cropping to a 1 x 1 convolution of the same stride does that in any Caffe.
         like = net.freeze(net.conv(SIZE_ONLY, features[0], 1, 1, stride=2, bias_term=False))
         x = net.add("Crop", "pool1_crop", x, like)
-    for stage, (depth, outer) in enumerate(zip(RESNET_DEPTHS, recipe.resnet_stages, strict=True), 2):
+    for stage, (depth, outer) in enumerate(zip(RESNET_DEPTHS, net.widths.resnet_stages, strict=True), 2):
         for index, letter in enumerate("abcdef"[:depth]):
             block, stride = f"res{stage}{letter}", 2 if index == 0 and stage > 2 else 1
             strides = (stride, 1) if stride_first else (1, stride)

@@ -13,7 +13,7 @@ from converters.formats import Blob, Weights, read_weights
 from repro.backbones.nets import RESNET_DEPTHS, VGG_DEPTHS
 from repro.backbones.vgg import subsample_fc
 from repro.errors import ReproError
-from repro.profiles import MEAN
+from repro.recipe import MEAN
 
 HUB_MODELS = {"vgg16": ("timm/vgg16.tv_in1k", "553 MB"), "resnet50": ("timm/resnet50.a1_in1k", "102 MB")}
 TIMM_MEAN = 255 * np.array([0.406, 0.456, 0.485], np.float32)  # BGR

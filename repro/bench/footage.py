@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from repro.bench.page import ALONE, DRAWING, NOT_DRAWING
-from repro.bench.subjects import deploy_definition, limit_candidates, random_net, recipe_of, save_files
+from repro.bench.subjects import deploy_definition, limit_candidates, random_net, save_files
 from repro.data.dataset import Sample
 from repro.data.known import XDUAV_CLASSES
 from repro.data.video import read_frames, video_writer
 from repro.detection.detector import Detector
 from repro.detection.footage import detect_footage
-from repro.profiles import MEAN
-from repro.run_folder import Preprocessing
+from repro.families import recipe_of
+from repro.preprocessing import Preprocessing
+from repro.recipe import MEAN
 from repro.timing import in_turn
 
 _BOXES = 25  # in a frame, roughly
@@ -44,9 +45,9 @@ def _write_clip(path: Path, clip: Clip, samples: Sequence[Sample]) -> None:
 
 
 def _detector(clip: Clip, folder: Path, frame: np.ndarray) -> Detector:
-    recipe = recipe_of(clip.net, clip.profile)
-    files = save_files(random_net(deploy_definition(clip.net, clip.profile, recipe.size)), folder)
-    detector = Detector(*files, Preprocessing(MEAN, 1 / 64, (recipe.size, recipe.size)), XDUAV_CLASSES, threshold=0)
+    size = recipe_of(clip.net, clip.profile).augmentation.size
+    files = save_files(random_net(deploy_definition(clip.net, clip.profile, size)), folder)
+    detector = Detector(*files, Preprocessing(MEAN, 1 / 64, (size, size)), XDUAV_CLASSES, threshold=0)
     limit_candidates(detector.net, detector.prepare(frame))
     detector.threshold = float(detector(frame).scores[:_BOXES].min(initial=1))
     return detector

@@ -1,26 +1,18 @@
 """The nets that are timed, with random weights that keep every layer's values in a normal range."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Net
 from converters.formats import Message, to_text
 from converters.layers import DetectionOutput
 from repro.data.known import XDUAV_CLASSES
-from repro.detection.detector import OUTPUT_LAYERS
-from repro.families.catalog import NETS
-from repro.profiles import PROFILES, Recipe
-
-
-def recipe_of(name: str, profile: str) -> Recipe:
-    return PROFILES[profile][NETS[name].family]
+from repro.families import NETS, output_layers, recipe_of
 
 
 def deploy_definition(name: str, profile: str, size: int) -> Message:
-    recipe = replace(recipe_of(name, profile), size=size)
+    recipe = recipe_of(name, profile).changed(size=size)
     return NETS[name].build(name, recipe, len(XDUAV_CLASSES), training=False)
 
 
@@ -28,7 +20,7 @@ def to_heads(definition: Message) -> Message:
     """Without priors, decoding and suppression, which the peers do not have."""
     trunk, dropped = type(definition)(name=definition.name), set[str]()
     for layer in definition.layer:
-        if layer.type in ("PriorBox", *OUTPUT_LAYERS) or dropped.intersection(layer.bottom):
+        if layer.type == "PriorBox" or output_layers([layer]) or dropped.intersection(layer.bottom):
             dropped.update(layer.top)
         else:
             trunk.layer.append(layer)

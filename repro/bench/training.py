@@ -4,7 +4,6 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,15 +12,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Solver
 from converters.fast import choose_precision
 from converters.layers import MultiBoxLoss
 from repro.bench.page import EAGER
-from repro.bench.subjects import recipe_of
 from repro.data.dataset import Sample
 from repro.data.known import XDUAV_CLASSES
-from repro.families.catalog import NETS
+from repro.families import NETS, recipe_of
 from repro.families.files import net_files
 from repro.families.ganet.maps import GANetTargets
 from repro.timing import in_turn, milliseconds
@@ -39,12 +36,12 @@ def _solver(case: Case, samples: Sequence[Sample], device: torch.device, precisi
     """Untuned without a precision."""
     recipe = recipe_of(case.net, case.profile)
     # From random weights, the paper's learning rate could diverge within these few steps.
-    recipe = replace(recipe, batch=case.batch, solver={**recipe.solver, "iter_size": 1, "base_lr": 1e-7})
+    recipe = recipe.changed(batch=case.batch, solver={**recipe.schedule.solver, "iter_size": 1, "base_lr": 1e-7})
     with TemporaryDirectory() as folder:
         for name, text in net_files(case.net, NETS[case.net], recipe, XDUAV_CLASSES).items():
             Path(folder, name).write_text(text)
         solver = Solver(Path(folder, "solver.prototxt"), device=device, tuned=bool(precision), precision=precision)
-    solver.feed = batch_feed(solver, samples, recipe.by_object)
+    solver.feed = batch_feed(solver, samples, recipe.augmentation)
     return solver
 
 

@@ -34,4 +34,4 @@ def make_setup(
 
     profile = profile or ("demo" if data is None else "gpu" if default_device().type == "cuda" else "cpu")
     given = {name: value for name, value in changes.items() if value is not None}
-    return Setup(load_dataset(data, one_class), profile, backbones, given, cache)
+    return Setup(load_dataset(data, one_class), profile, backbones, given, cache, one_class)

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from repro.commands import options
 from repro.errors import ReproError
-from repro.profiles import SNAPSHOT_SECONDS
+from repro.recipe import SNAPSHOT_SECONDS
 
 
 def train(
@@ -23,6 +23,12 @@ def train(
     one_class: options.OneClass = False,
     iterations: options.Iterations = None,
     batch: Annotated[int | None, Option(min=1, help="Images in a batch instead of the profile's.")] = None,
+    size: Annotated[
+        int | None,
+        Option(
+            min=64, max=8192, help="Resize each frame's longer side to this. Default: chosen from the boxes' sizes."
+        ),
+    ] = None,
     seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
     exact: Annotated[bool, Option("--exact", help="Train in plain float32, without the tuned kernels.")] = False,
     snapshot_seconds: Annotated[float, Option(min=0, help="The time between snapshots.")] = SNAPSHOT_SECONDS,
@@ -37,7 +43,7 @@ def train(
     from repro.backbones.pretrained import Pretrained
     from repro.data.load import load_dataset
     from repro.data.verification import verify
-    from repro.families.catalog import NETS
+    from repro.families import NETS
     from repro.families.files import net_of_folder
     from repro.run_folder import RunFolder
     from repro.training.caffe_job import caffe_job
@@ -46,18 +52,20 @@ def train(
     net = net_of_folder(Path(net)) if net not in NETS and Path(net).is_dir() else net
     if net in NETS:
         _refuse(net, weights=weights)
-        if not (vgg and resnet):  # the other backbone's weights alone would leave the net with timm's
+        if not (vgg and resnet):  # the other backbone's weights alone would be ignored
             _refuse(net, **{"resnet": resnet} if NETS[net].backbone == "vgg16" else {"vgg": vgg})
-        changes = {"iterations": iterations, "batch": batch}
+        changes = {"iterations": iterations, "batch": batch, "size": size}
         setup = options.make_setup(data, profile, one_class, {"vgg16": vgg, "resnet50": resnet}, changes)
         job = setup.job(net, seed or 0)
     elif Path(net).is_file():
-        _refuse("a solver.prototxt", profile=profile, batch=batch, seed=seed)
+        _refuse("a solver.prototxt", profile=profile, batch=batch, size=size, seed=seed)
         _refuse("a solver.prototxt that is given --vgg", resnet=vgg and resnet)
         if one_class and not data:
             raise ReproError("--one-class needs --data: a solver's own LMDB is read as it is")
         backbone = Pretrained("vgg16", vgg) if vgg else Pretrained("resnet50", resnet) if resnet else None
-        job = caffe_job(Path(net), load_dataset(data, one_class) if data else None, weights, backbone, iterations)
+        job = caffe_job(
+            Path(net), load_dataset(data, one_class) if data else None, weights, backbone, iterations, one_class
+        )
     else:
         raise ReproError(f"{net}: neither a solver file nor one of the nets {', '.join(NETS)}")
     if job.dataset:

@@ -9,14 +9,13 @@ import torch
 from repro.detection.detector import Detector
 from repro.errors import ReproError
 
-# LAM's and RAM's masks, the features that BA has gated, and GANet's score and corner maps.
-_MAPS = re.compile(r".*_[lr]am_mask|merge\d_(early|late)|score|corners")
 _CORNER_COLOURS = np.array([[60, 60, 255], [60, 255, 60], [255, 120, 40], [40, 230, 255]])
 _PANEL_WIDTH = 640
 
 
 def attention_blobs(detector: Detector) -> list[str]:
-    names = list(dict.fromkeys(top for node in detector.net.nodes for top in node.tops if _MAPS.fullmatch(top)))
+    pattern = re.compile(detector.network.family.attention_blobs)
+    names = list(dict.fromkeys(top for node in detector.net.nodes for top in node.tops if pattern.fullmatch(top)))
     if not names:
         raise ReproError(f"{detector.net.path}: has no attention maps; they come from LAM, RAM and GANet")
     return names
@@ -25,7 +24,7 @@ def attention_blobs(detector: Detector) -> list[str]:
 @torch.no_grad()
 def attention_view(detector: Detector, image: np.ndarray) -> np.ndarray:
     """One captioned panel for each map, over the whole image. Each map is stretched to its own range."""
-    maps = detector.net.run({detector.input: detector.prepare(image)}, attention_blobs(detector))
+    maps = detector.net.run({detector.network.input: detector.prepare(image)}, attention_blobs(detector))
     size = (_PANEL_WIDTH, max(round(_PANEL_WIDTH * image.shape[0] / image.shape[1]), 1))
     backdrop = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
     panels = [backdrop]

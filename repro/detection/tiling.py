@@ -9,27 +9,34 @@ import numpy as np
 import torch
 
 from converters.fast import nms
+from repro.families import Found
 
-TILE_FROM = 1.5  # a frame is tiled once it is this many tiles wide or high
-_SLACK = 4  # pixels by which two tiles' estimates of one centre may differ
-_OVERLAP = 0.45  # the IoU above which two boxes are of one object
+_SLACK = 4  # pixels by which two tiles' estimates of one box's centre may differ
+_SAME_OBJECT = 0.45  # the IoU above which two boxes show one object
 
 
 class Span(NamedTuple):
+    """A tile's columns, or its rows."""
+
     start: int
     end: int
-    owned: tuple[float, float]  # a box belongs to the tile in whose share of the overlap its centre lies
+    owned: tuple[float, float]  # where neighbours overlap, a box belongs to the tile in whose half its centre lies
 
 
-def tiles(size: Sequence[int], tile: Sequence[int], object_size: int) -> list[tuple[Span, Span]]:
-    """Each tile's columns and rows. Tiles overlap by an object's length, so each object is whole in its owner."""
-    columns, rows = (_spans(length, side, object_size) for length, side in zip(size, tile, strict=True))
+def tiles(size: Sequence[int], tile: Sequence[int], object_size: int, shrink: bool = False) -> list[tuple[Span, Span]]:
+    """Each tile's columns and rows. Tiles overlap by an object's length, so each object is whole in its owner.
+
+    With `shrink`, the tiles are no larger than their number needs, which saves work.
+    """
+    columns, rows = (_spans(length, side, object_size, shrink) for length, side in zip(size, tile, strict=True))
     return list(product(columns, rows))
 
 
-def _spans(length: int, side: int, object_size: int) -> list[Span]:
+def _spans(length: int, side: int, object_size: int, shrink: bool) -> list[Span]:
     overlap = min(max(object_size + 2 * _SLACK, side // 8), side // 2)
     count = max(math.ceil((length - overlap) / (side - overlap)), 1)
+    if shrink:
+        side = math.ceil((length + (count - 1) * overlap) / count)
     starts = np.linspace(0, max(length - side, 0), count).round().astype(int).tolist()
     borders = [-math.inf, *((before + side + after) / 2 for before, after in pairwise(starts)), math.inf]
     return [
@@ -37,23 +44,28 @@ def _spans(length: int, side: int, object_size: int) -> list[Span]:
     ]
 
 
-def merge(found: Sequence[np.ndarray], places: Sequence[tuple[Span, Span]]) -> np.ndarray:
-    """Each tile's rows (corners in its own pixels, label, score, ...) as the frame's."""
-    kept = []
-    for rows, (x, y) in zip(found, places, strict=True):
-        rows = rows.copy()
-        rows[:, :4] += [x.start, y.start] * 2
-        centres = (rows[:, :2] + rows[:, 2:4]) / 2
+def merge(by_tile: Sequence[Found], places: Sequence[tuple[Span, Span]]) -> Found:
+    """One frame's detections, from those of its tiles. All boxes are in the frame's pixels."""
+    if len(places) == 1:
+        return by_tile[0]
+    owned, at_border = [], []
+    for found, (x, y) in zip(by_tile, places, strict=True):
+        centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
         low, high = np.array([x.owned, y.owned]).T
-        kept.append(rows[((centres >= low - _SLACK) & (centres < high + _SLACK)).all(1)])
-    return without_doubles(np.concatenate(kept))
+        # Only a box within its own length of a border can have been found twice.
+        lengths = np.maximum(found.boxes[:, 2:] - found.boxes[:, :2], _SLACK)
+        inside = np.minimum(centres - low, high - centres)
+        kept, deep = (inside > -np.maximum(lengths / 8, _SLACK)).all(1), (inside > lengths).all(1)
+        owned.append(found[deep])
+        at_border.append(found[kept & ~deep])
+    return Found.joined([*owned, without_duplicates(Found.joined(at_border))])
 
 
-def without_doubles(rows: np.ndarray) -> np.ndarray:
-    """The rows that survive suppression within each label, by falling score."""
-    rows = rows[np.argsort(-rows[:, 5], kind="stable")]
-    keep = np.zeros(len(rows), bool)
-    for label in np.unique(rows[:, 4]):
-        members = np.flatnonzero(rows[:, 4] == label)
-        keep[members[nms(torch.from_numpy(rows[members, :4]), _OVERLAP).numpy()]] = True
-    return rows[keep]
+def without_duplicates(found: Found) -> Found:
+    """Non-maximum suppression within each class."""
+    found = found.best_first()
+    keep = np.zeros(len(found), bool)
+    for label in np.unique(found.labels):
+        members = np.flatnonzero(found.labels == label)
+        keep[members[nms(torch.from_numpy(found.boxes[members]), _SAME_OBJECT).numpy()]] = True
+    return found[keep]

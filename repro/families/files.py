@@ -7,14 +7,15 @@ from converters.files import write_atomically
 from converters.formats import pb, to_text
 from repro.data.known import XDUAV_CLASSES
 from repro.errors import ReproError
-from repro.families.catalog import NETS, Design
-from repro.profiles import PROFILES, Recipe
+from repro.families.family import NETS, Design, family_of, recipe_of
+from repro.recipe import Recipe
 
 
 def net_files(name: str, design: Design, recipe: Recipe, classes: Sequence[str], seed: int = 0) -> dict[str, str]:
     """Each file's text by its name."""
+    schedule = recipe.schedule
     solver = pb.SolverParameter(
-        train_net="train.prototxt", max_iter=recipe.iterations, random_seed=seed, average_loss=10, **recipe.solver
+        train_net="train.prototxt", max_iter=schedule.iterations, random_seed=seed, average_loss=10, **schedule.solver
     )
     return {
         "train.prototxt": to_text(design.build(name, recipe, len(classes), training=True)),
@@ -32,9 +33,8 @@ def label_map(classes: Sequence[str]) -> str:
 
 
 def _files_at_paper(name: str) -> dict[str, str]:
-    design = NETS[name]
-    classes = ("vehicle",) if design.family == "ganet" else XDUAV_CLASSES
-    return net_files(name, design, PROFILES["paper"][design.family], classes)
+    classes = ("vehicle",) if family_of(name).one_class else XDUAV_CLASSES
+    return net_files(name, NETS[name], recipe_of(name, "paper"), classes)
 
 
 def paper_files() -> dict[Path, str]:

@@ -1,13 +1,12 @@
 """BDIG-Net's Table 1, read from Setting-R's prototxt."""
 
 from converters.layers import prior_sizes
-from repro.families.catalog import NETS
-from repro.profiles import PROFILES
+from repro.families import NETS, recipe_of
 from repro.text import markdown_table
 
 
 def anchors_page() -> str:
-    net = NETS["setting-r"].build("setting-r", PROFILES["paper"]["bdig"], 1, training=False)
+    net = NETS["setting-r"].build("setting-r", recipe_of("setting-r", "paper"), 1, training=False)
     scales = {
         layer.name: f"{layer.norm_param.scale_filler.value:g}" for layer in net.layer if layer.type == "Normalize"
     }

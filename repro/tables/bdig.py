@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from repro.data.known import XDUAV_CLASSES
-from repro.tables.table import Claim, Row, Table
+from repro.tables.table import Claim, Paper, Row, Table
 
+PAPER = Paper("bdig", "BDIG-Net", script_prefix="", by_class=True)
 _COLUMNS = (*XDUAV_CLASSES, "mAP")
 _TIMED = (*_COLUMNS, "ms")
 _METRIC = "11-point AP at IoU 0.5, in percent; times are on a GTX 1080 Ti."
@@ -19,7 +20,7 @@ _COMPARISON_NOTE = (
 
 TABLES = (
     Table(
-        "bdig",
+        PAPER,
         2,
         "baselines",
         "Do a shallower set of prediction layers (Modifying-R) and anchors fitted to vehicles (Setting-R) improve "
@@ -39,7 +40,7 @@ TABLES = (
         _METRIC,
     ),
     Table(
-        "bdig",
+        PAPER,
         3,
         "layer embedding",
         "Into which backbone layers should the image pyramid's features be fused?",
@@ -60,7 +61,7 @@ TABLES = (
         f"{_METRIC} The first row is from its Table 2.",
     ),
     Table(
-        "bdig",
+        PAPER,
         4,
         "dilation rates",
         "Do parallel dilated convolutions in the feature transform module (FTM) help, and at which rates?",
@@ -78,7 +79,7 @@ TABLES = (
         _METRIC,
     ),
     Table(
-        "bdig",
+        PAPER,
         5,
         "spatial attention",
         "Does spatial attention on the fused features help, and does the light module (LAM) match the heavy one (RAM)?",
@@ -94,7 +95,7 @@ TABLES = (
         _METRIC,
     ),
     Table(
-        "bdig",
+        PAPER,
         6,
         "channel attention",
         "Does the feature enhancement module (FEM) help, and what do all modules together add to Setting-R?",
@@ -111,7 +112,7 @@ TABLES = (
         baseline=1,
     ),
     Table(
-        "bdig",
+        PAPER,
         7,
         "comparison on XDUAV",
         "How does BDIG-Net compare with other real-time detectors trained under the same conditions?",
@@ -124,7 +125,7 @@ TABLES = (
         baseline=1,
     ),
     Table(
-        "bdig",
+        PAPER,
         8,
         "comparison on Stanford Drone",
         "Does BDIG-Net's lead over other real-time detectors hold on a second data set?",

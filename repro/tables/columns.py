@@ -23,7 +23,7 @@ class Grid(NamedTuple):
 
 
 def metric_name(table: Table, metric: str) -> str:
-    if metric == "map" and table.paper == "ganet":
+    if metric == "map" and not table.paper.by_class:
         return "AP@0.5"
     return _NAMES.get(metric) or metric.partition("/")[2].replace("=", ": ", metric.startswith("map"))
 
@@ -36,7 +36,7 @@ def mean_metric(section: Section, row: Row, metric: str) -> float | None:
 def grid(section: Section, table: Table) -> Grid:
     scores = [score for row in table.rows for score in section.scores(row)]
     classes = max((list(score["boxes"]) for score in scores), key=len)
-    if table.paper == "bdig":
+    if table.paper.by_class:
         metrics = [f"ap/{name}" for name in classes if len(classes) > 1] + ["map11", "map"]
         metrics += ["vehicle"] * (table.metric == "vehicle" and len(classes) > 1)
     else:

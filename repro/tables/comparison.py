@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repro.families.catalog import NETS
+from repro.families import NETS, family_of
 from repro.tables.records import Section
 from repro.tables.table import Claim, Row, Table
 
@@ -45,9 +45,9 @@ def pooled(groups: list[list[float]]) -> Spread:
     return Spread(squares / max(freedom, 1), freedom)
 
 
-def seed_spread(section: Section, family: str, metric: str) -> Spread:
+def seed_spread(section: Section, paper: str, metric: str) -> Spread:
     """The variance of one run's figure over seeds, pooled over the section's nets of one paper."""
-    runs = [records for net, records in section.records.items() if net in NETS and NETS[net].family == family]
+    runs = [records for net, records in section.records.items() if net in NETS and family_of(net).paper == paper]
     return pooled([[record["score"]["metrics"][metric] for record in records] for records in runs])
 
 
@@ -63,7 +63,7 @@ def compare(section: Section, row: Row, base: Row, metric: str) -> Difference | 
         variance, freedom = pooled([(values[0] - values[1]).tolist()])
         between_seeds = variance / len(ours)
     else:
-        spreads = [seed_spread(section, NETS[each.net].family, metric) for each in (row, base)]
+        spreads = [seed_spread(section, family_of(each.net).paper, metric) for each in (row, base)]
         freedom = min(spread.freedom for spread in spreads)
         between_seeds = spreads[0].variance / len(ours) + spreads[1].variance / len(theirs) if freedom else 0
     total = float(np.var(resampled[0] - resampled[1], ddof=1)) + between_seeds

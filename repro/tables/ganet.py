@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from repro.tables.table import Claim, Row, Table
+from repro.tables.table import Claim, Paper, Row, Table
 
+PAPER = Paper("ganet", "GANet", script_prefix="ganet_", by_class=False)
 _BACKBONES = (Row("VGG-16", "ganet"), Row("ResNet-50", "ganet-resnet50"))
 _OTHERS = "Its claim is a lead over other methods, which this table does not train."
 _BASELINE = Row("Baseline", "ganet-baseline")
@@ -12,7 +13,7 @@ _FROM_TEXT = "We have the paper's text but not this table, so only the figures t
 
 def _benchmark(number: int, dataset: str, metric: str, note: str) -> Table:
     question = f"How well does GANet detect and count vehicles with each backbone? The paper asks it of {dataset}."
-    return Table("ganet", number, dataset, question, dataset, _BACKBONES, metric, paper_note=f"{note} {_OTHERS}")
+    return Table(PAPER, number, dataset, question, dataset, _BACKBONES, metric, paper_note=f"{note} {_OTHERS}")
 
 
 TABLES = (
@@ -26,7 +27,7 @@ TABLES = (
     ),
     _benchmark(3, "PUCPR+", "map", "The paper's text reports the lowest MAE and RMSE of its table, without figures."),
     Table(
-        "ganet",
+        PAPER,
         4,
         "components",
         "What do the noise augmentation, Background Attention (BA) and Foreground Attention (FA) each add?",
@@ -48,7 +49,7 @@ TABLES = (
         attributes=("light", "altitude", "view"),
     ),
     Table(
-        "ganet",
+        PAPER,
         5,
         "augmentation",
         "Do brightness noise and Perlin noise in training make the net better in poor light?",
@@ -69,7 +70,7 @@ TABLES = (
         attributes=("light",),
     ),
     Table(
-        "ganet",
+        PAPER,
         6,
         "fusion and attention",
         "Where should Background Attention gate the features, and does it beat unsupervised channel attention?",
@@ -94,7 +95,7 @@ TABLES = (
         attributes=("view",),
     ),
     Table(
-        "ganet",
+        PAPER,
         7,
         "corner voting",
         "How many reliable corners (kappa) should a box need? All rows are one net and one forward pass an image.",

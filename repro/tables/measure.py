@@ -10,7 +10,7 @@ import numpy as np
 from repro import machine
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
-from repro.detection.detector import Detector, as_detections, as_vehicles
+from repro.detection.detector import Detector, as_vehicles
 from repro.evaluation.counting import best_count_threshold, calibration_samples
 from repro.evaluation.score import score
 from repro.run_folder import RunFolder
@@ -24,12 +24,12 @@ _CURVE_POINTS = 50
 
 
 def measure(run: RunFolder, dataset: Dataset) -> Record:
-    info, detector = run.read_info(), Detector.load(run.path, kappa=0)
+    info, detector = run.read_info(), Detector.load(run.path)
     record = {"net": info.net, "seed": info.settings["seed"], "key": info.key, "backbone": info.settings["backbone"]}
     record |= {"training": info.training, "count_threshold": info.count_threshold}
-    if "votes" in detector.tops:
+    if (kappa := detector.network.output.min_votes) is not None:
         record["by_kappa"] = _kappa_sweep(detector, dataset)
-        record["score"] = record["by_kappa"][1]
+        record["score"] = record["by_kappa"][kappa]
         one_class = record["score"]
     else:
         found = detector.detect_all(dataset.test)
@@ -44,12 +44,12 @@ def measure(run: RunFolder, dataset: Dataset) -> Record:
 
 
 def _kappa_sweep(detector: Detector, dataset: Dataset) -> list[dict[str, Any]]:
-    """Each kappa only filters the rows of one pass, and gets a count threshold of its own from training images."""
+    """Each kappa filters the detections of one pass, and gets its own count threshold from training images."""
     seen = calibration_samples(dataset.train)
-    train, test = detector.all_rows(seen), detector.all_rows(dataset.test)
+    train, test = detector.find_all(seen), detector.find_all(dataset.test)
     scores = []
     for kappa in KAPPAS:
-        on_train, on_test = ([as_detections(rows[rows[:, 6] >= kappa]) for rows in part] for part in (train, test))
+        on_train, on_test = ([each[each.votes >= kappa].detections() for each in part] for part in (train, test))
         scores.append(score(dataset, on_test, best_count_threshold(seen, on_train, dataset.protocol), RESAMPLES))
     return scores
 
@@ -57,11 +57,11 @@ def _kappa_sweep(detector: Detector, dataset: Dataset) -> list[dict[str, Any]]:
 def cost(run: RunFolder, dataset: Dataset) -> dict[str, Any]:
     """Size and speed at the deploy net's input size: the median over test images, from input tensor to detections."""
     detector = Detector.load(run.path)
-    height, width = detector.net.inputs[detector.input][2:]
-    detector.preprocessing = replace(detector.preprocessing, size=(width, height))
+    network = detector.network
+    detector.preprocessing = replace(detector.preprocessing, size=network.declared_size)
     samples = dataset.test[:: max(len(dataset.test) // 8, 1)]
     frames = [detector.prepare(sample.read()) for sample in samples]
-    times = [milliseconds(partial(detector.model, **{detector.input: frame})) for frame in [frames[0], *frames]]
+    times = [milliseconds(partial(network.model, **{network.input: frame})) for frame in [frames[0], *frames]]
     return {
         "parameters": sum(blob.numel() for blob in detector.net.parameters()),
         "gflops": round(detector.net.flops / 1e9, 2),

@@ -1,14 +1,12 @@
 """The part of a page that says how a section was measured."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from statistics import fmean
-from typing import Any
 
-from repro.families.catalog import NETS
-from repro.profiles import FINISH_SHARE, PROFILES, Recipe
+from repro.families import FAMILIES, Family, family_of
+from repro.recipe import FINISH_SHARE, Recipe
 from repro.tables.records import Record, Section
-from repro.tables.table import PAPERS, Table
+from repro.tables.table import Table
 from repro.text import markdown, markdown_table
 
 
@@ -18,7 +16,10 @@ def method(table: Table, section: Section, records: Sequence[Record]) -> list[st
         "### Method",
         "\n".join(["```sh", *_commands(table, section), "```"]),
         "\n".join(f"- {line}" for line in _circumstances(section, records)),
-        *(_departures(section, family) for family in dict.fromkeys(NETS[row.net].family for row in table.rows)),
+        *(
+            _departures(section, FAMILIES[paper])
+            for paper in dict.fromkeys(family_of(row.net).paper for row in table.rows)
+        ),
     ]
 
 
@@ -31,16 +32,14 @@ def _commands(table: Table, section: Section) -> list[str]:
     return [command + f" --seeds {least}" * (least > 1)] + [f"{command} --seeds {most}{only}"] * (most > least)
 
 
-def _departures(section: Section, family: str) -> str:
+def _departures(section: Section, family: Family) -> str:
     """How the section's recipe differs from the `paper` profile's."""
-    ours, papers = (
-        _describe(section.conditions.recipes[family], family),
-        _describe(asdict(PROFILES["paper"][family]), family),
-    )
+    ours = _describe(Recipe.from_stored(section.conditions.recipes[family.name]), family)
+    papers = _describe(family.recipes["paper"], family) if "paper" in family.recipes else dict.fromkeys(ours, "")
     rows = [[setting, ours[setting], papers[setting]] for setting in ours if ours[setting] != papers[setting]]
     if not rows:
-        return f"{PAPERS[family]} ran as the `paper` profile has it."
-    return markdown_table([f"{PAPERS[family]}'s setting", "here", "`paper` profile"], rows, 3)
+        return f"{family.title} ran as the `paper` profile has it."
+    return markdown_table([f"{family.title}'s setting", "here", "`paper` profile"], rows, 3)
 
 
 def _circumstances(section: Section, records: Sequence[Record]) -> list[str]:
@@ -49,7 +48,7 @@ def _circumstances(section: Section, records: Sequence[Record]) -> list[str]:
 
     training = [record["training"] for record in records]
     narrowed = ", narrowed by least squares" * any(
-        tuple(recipe["stages"]) != Recipe.stages for recipe in section.conditions.recipes.values()
+        Recipe.from_stored(recipe).widths.narrow for recipe in section.conditions.recipes.values()
     )
     backbones = listed(record["backbone"] for record in records)
     return [
@@ -61,22 +60,21 @@ def _circumstances(section: Section, records: Sequence[Record]) -> list[str]:
     ]
 
 
-def _describe(recipe: dict[str, Any], family: str) -> dict[str, str]:
+def _describe(recipe: Recipe, family: Family) -> dict[str, str]:
     """A recipe's settings in words."""
-    solver, crop, finish, (low, high) = recipe["solver"], recipe["crop"], recipe["finish"], recipe["zoom"]
-    widths = [*recipe["stages"], recipe["fc"]] if family == "bdig" else recipe["stages"][:4]
-    crops = f"{crop}-pixel crops at {low:g}x to {high:g}x" if crop else "SSD's expansion and sampling"
-    crops += ", drawn by object" * recipe["by_object"] + ", turned" * recipe["turns"]
-    if finish:
-        crops += f"; the last {FINISH_SHARE:.0%} of steps on {finish[1]} crops of {finish[0]}"
-    return {
-        "VGG's widths": "/".join(map(str, widths)),
-        "ResNet's widths": "/".join(map(str, recipe["resnet_stages"])) * (family == "ganet"),
-        "neck's width": str(recipe["neck"]),
-        "VGG's stages frozen": str(recipe["frozen"]),
-        "BatchNorm added to VGG": "yes" if recipe["batch_norm"] else "no",
-        "input": f"{recipe['size']} x {recipe['size']}" if family == "bdig" else f"{recipe['resize']:g}x the image",
+    widths, images, schedule = recipe.widths, recipe.augmentation, recipe.schedule
+    crops = "{}-pixel crops at {:g}x to {:g}x".format(images.crop, *images.zoom)
+    crops = crops if images.crop else "SSD's expansion and sampling"
+    crops += ", drawn by object" * images.by_object + ", turned" * images.turns
+    if images.finish:
+        crops += f"; the last {FINISH_SHARE:.0%} of steps on {images.finish[1]} crops of {images.finish[0]}"
+    scale = f"{images.size} x {images.size}" if family.warps else f"{images.resize:g}x the image"
+    return family.describe_widths(recipe) | {
+        "neck's width": str(widths.neck),
+        "VGG's stages frozen": str(widths.frozen),
+        "BatchNorm added to VGG": "yes" if widths.batch_norm else "no",
+        "input": f"resized so that the median box is {images.object_size} pixels" if images.object_size else scale,
         "training images": crops,
-        "iterations": f"{recipe['iterations']:,} of {recipe['batch'] * solver.get('iter_size', 1)}",
-        "solver": f"{solver['type']} at {solver['base_lr']:g}, {solver['lr_policy']}",
+        "iterations": f"{schedule.iterations:,} of {schedule.batch * schedule.solver.get('iter_size', 1)}",
+        "solver": "{type} at {base_lr:g}, {lr_policy}".format(**schedule.solver),
     }

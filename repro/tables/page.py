@@ -101,7 +101,7 @@ def _reading_note(table: Table, section: Section) -> str:
     note += " Δ has a 95% interval over test images and seeds"
     if len({row.net for row in table.rows}) == 1:
         return note + "."
-    variance, freedom = seed_spread(section, table.paper, table.metric)
+    variance, freedom = seed_spread(section, table.paper.id, table.metric)
     return (
         f"{note}; the seed alone moves a run by {variance**0.5:.1f} (standard deviation, {freedom} degrees of freedom)."
     )

@@ -4,18 +4,19 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from repro import machine
+from repro.backbones.pretrained import Pretrained
 from repro.data.verification import verify
 from repro.errors import ReproError
+from repro.families import FAMILIES
 from repro.run_folder import RunFolder, read_versioned
 from repro.tables import records
 from repro.tables.estimate import estimate
 from repro.tables.measure import cost, measure
 from repro.tables.site import write_site
-from repro.tables.table import PAPERS, Table
+from repro.tables.table import Table
 from repro.training.job import Setup, digest
 from repro.training.train import train
 
@@ -35,12 +36,12 @@ def run_tables(
     """`options` are those that the command on the pages needs besides the data set and the profile."""
     dataset = setup.dataset
     stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name).strip('-').lower() or 'data'}-{setup.profile}"
-    recipes = {paper: asdict(setup.recipe(paper)) for paper in PAPERS}
-    origins = [
-        source.origin
-        for name, file in setup.backbone_files.items()
-        if file and (source := setup.pretrained(name, "bdig"))
-    ]
+    recipes = {
+        family.paper: setup.recipe(next(iter(family.nets))).stored()
+        for family in FAMILIES.values()
+        if setup.profile in family.recipes
+    }
+    origins = [Pretrained(name, file).origin for name, file in setup.backbone_files.items() if file]
     section = results / "records" / f"{stem}-{digest(setup.fingerprint, recipes, origins)[:6]}"
     data = "" if dataset.generated else f"--data {shlex.quote('PATH/' + dataset.name)} "
     command = f"{data}--profile {setup.profile} {options}".strip()

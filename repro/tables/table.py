@@ -4,9 +4,17 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Paper:
+    id: str  # starts the names of its tables, and is the name of the family that it introduces
+    title: str
+    script_prefix: str
+    by_class: bool  # its tables show AP for each class; otherwise the count errors, and AP at two overlaps
+
+
+@dataclass(frozen=True)
 class Row:
     label: str
-    net: str  # a name in repro.families.catalog
+    net: str  # a name in repro.families.NETS
     paper: tuple[float | None, ...] = ()  # under the table's paper_columns
     kappa: int | None = None  # scores the net with this kappa in place of its own
 
@@ -24,7 +32,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Table:
-    paper: str  # "bdig" or "ganet"
+    paper: Paper
     number: int
     title: str
     question: str
@@ -39,19 +47,16 @@ class Table:
 
     @property
     def id(self) -> str:
-        return f"{self.paper}{self.number}"
+        return f"{self.paper.id}{self.number}"
 
     @property
     def stem(self) -> str:
-        return f"{self.paper}_table{self.number}"
+        return f"{self.paper.id}_table{self.number}"
 
     @property
     def name(self) -> str:
-        return f"{PAPERS[self.paper]} Table {self.number}"
+        return f"{self.paper.title} Table {self.number}"
 
     @property
     def script(self) -> str:
-        return f"scripts/reproduce_{'' if self.paper == 'bdig' else 'ganet_'}table{self.number}.sh"
-
-
-PAPERS = {"bdig": "BDIG-Net", "ganet": "GANet"}
+        return f"scripts/reproduce_{self.paper.script_prefix}table{self.number}.sh"

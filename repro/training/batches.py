@@ -7,11 +7,12 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from converters.data import Transform, image_blob, label_blob
+from converters.data import image_blob, label_blob
 from converters.layers import Layer
 from repro.data.dataset import Sample
-from repro.families.ganet.crops import GanetCrops
-from repro.profiles import MEAN
+from repro.families import Augment, data_layers
+from repro.preprocessing import Preprocessing, halved
+from repro.recipe import MEAN, Augmentation
 
 IMAGE_CACHE_BYTES = 1200 << 20
 CROWD, RARE = 0.6, 0.2  # a box's weight is (boxes in its image) ** -CROWD * (its class's share) ** -RARE
@@ -20,23 +21,29 @@ CROWD, RARE = 0.6, 0.2  # a box's weight is (boxes in its image) ** -CROWD * (it
 class Batches(Dataset[dict[str, Tensor]]):
     """Batch number n depends on the seed and n alone, so a resumed run needs no other state. Each epoch is shuffled.
 
-    `stages` gives the data layer that holds from each batch number on.
+    `stages` gives the data layer that holds from each batch number on. `wanted` is the recipe's part, where the net
+    has one, and `steps` the run's preprocessing.
     """
 
-    def __init__(self, stages: Mapping[int, Layer], samples: Sequence[Sample], seed: int, by_object: bool) -> None:
+    def __init__(
+        self,
+        stages: Mapping[int, Layer],
+        samples: Sequence[Sample],
+        seed: int,
+        wanted: Augmentation | None = None,
+        steps: Preprocessing | None = None,
+    ) -> None:
+        ((_, family),) = data_layers([stages[0].proto])
         self.stages = [
-            (
-                first,
-                layer.proto,
-                GanetCrops(layer) if layer.proto.type == "GANetData" else Transform(layer, exact=False),
-            )
+            (first, layer.proto, family.augmentation(layer, wanted.size if wanted else 0))
             for first, layer in sorted(stages.items(), reverse=True)
         ]
+        self.steps = steps if wanted and wanted.rescales else None
         self.samples, self.seed = samples, seed
         self.order = lru_cache(2)(lambda epoch: np.random.default_rng([seed, 0, epoch]).permutation(len(samples)))
-        self.objects = ObjectSampler(samples) if by_object else None
+        self.objects = ObjectSampler(samples) if wanted and wanted.by_object else None
         # Shuffled epochs defeat any eviction rule, so the first images to come simply stay.
-        self.cache: dict[int, np.ndarray] = {}
+        self.cache: dict[int, tuple[np.ndarray, float | None]] = {}
         self.room = IMAGE_CACHE_BYTES
 
     def __getitem__(self, batch: int) -> dict[str, Tensor]:
@@ -46,18 +53,24 @@ class Batches(Dataset[dict[str, Tensor]]):
         images, rows = zip(*examples, strict=True)
         return dict(zip(proto.top, (image_blob(images), label_blob(rows)), strict=True))
 
-    def _example(self, stage: int, position: int, transform: GanetCrops | Transform) -> tuple[np.ndarray, np.ndarray]:
+    def _example(self, stage: int, position: int, transform: Augment) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng([self.seed, 1 + stage, position])
         epoch, place = divmod(position, len(self.samples))
         index, focus = self.objects.draw(rng) if self.objects else (int(self.order(epoch)[place]), None)
         sample = self.samples[index]
-        if (image := self.cache.get(index)) is None:
-            image = _without_unlabelled_regions(sample)
-            if image.nbytes <= self.room:
-                self.cache[index], self.room = image, self.room - image.nbytes
+        image, factor = self.cache.get(index) or self._read(index)
         corners = sample.boxes / (sample.size * 2)
         rows = np.column_stack([sample.labels, np.zeros(len(corners)), corners, sample.difficult]).astype(np.float32)
-        return transform(image, rows, rng, focus=focus)
+        return transform(image, rows, rng, focus, factor)
+
+    def _read(self, index: int) -> tuple[np.ndarray, float | None]:
+        """An image, and the factor that brings it to the run's scale."""
+        image, factor = _without_unlabelled_regions(self.samples[index]), None
+        if self.steps:
+            image, factor = halved(image, self.steps.resize * (self.steps.trained_zoom(self.samples[index].size) or 1))
+        if image.nbytes <= self.room:
+            self.cache[index], self.room = (image, factor), self.room - image.nbytes
+        return image, factor
 
 
 class ObjectSampler:

@@ -11,7 +11,8 @@ from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
 from repro.errors import ReproError
 from repro.families.files import label_map
-from repro.run_folder import RunInfo
+from repro.recipe import rescaled_steps
+from repro.run_folder import RunFolder, RunInfo
 from repro.training.caffe_detector import find_deployment
 from repro.training.caffe_tests import run_test_net
 from repro.training.job import Job, digest
@@ -20,11 +21,16 @@ _NET_FIELDS = ("train_net", "train_net_param", "test_net", "test_net_param", "ne
 
 
 def caffe_job(
-    path: Path, dataset: Dataset | None, weights: Path | None, backbone: Pretrained | None, iterations: int | None
+    path: Path,
+    dataset: Dataset | None,
+    weights: Path | None,
+    backbone: Pretrained | None,
+    iterations: int | None,
+    one_class: bool = False,
 ) -> Job:
     """`dataset`, if given, takes the place of the LMDB that the nets name."""
     solver, sources = read_prototxt(path, pb.SolverParameter()), list[Path]()
-    train_net_source(solver, path)  # which is a fault unless there is exactly one
+    train_net_source(solver, path)  # raises unless the solver names exactly one
     nets = {field: [_anchored(net, path, sources) for net in _values(solver, field)] for field in _NET_FIELDS}
     generic = nets["net"] + nets["net_param"]
     trains, tests = nets["train_net"] + nets["train_net_param"] + generic, nets["test_net_param"] + nets["test_net"]
@@ -33,21 +39,25 @@ def caffe_job(
     for field in (*_NET_FIELDS, "weights", "snapshot_prefix", "snapshot_format"):
         solver.ClearField(field)
     solver.train_net, solver.random_seed = "train.prototxt", max(solver.random_seed, 0)
-    solver.max_iter = iterations or solver.max_iter
+    if iterations:
+        _set_length(solver, iterations)
     if solver.max_iter < 1:
         raise ReproError(f"{path}: needs a positive max_iter")
 
     files = {"solver.prototxt": to_text(solver), "train.prototxt": to_text(trains[0])}
     files |= {f"test{index or ''}.prototxt": to_text(net) for index, net in enumerate(tests)}
-    classes, preprocessing = tuple[str, ...](), None
-    if deployment := find_deployment(path, trains[0], tests, dataset):
-        deploy, classes, preprocessing = deployment
+    classes, preprocessing, folder = tuple[str, ...](), None, RunFolder(path.parent)
+    origin = folder.read_info() if folder.info_file.is_file() else None
+    if deployment := find_deployment(path, trains[0], tests, dataset, origin):
+        deploy, classes, preprocessing, merges = deployment
         files |= {"deploy.prototxt": to_text(deploy), "labelmap.prototxt": label_map(classes)}
-        dataset = as_one_class(dataset) if dataset and classes == ("vehicle",) else dataset
+        dataset, one_class = as_one_class(dataset) if dataset and merges else dataset, one_class or merges
     data = dataset.fingerprint() if dataset else [file_digest(source) for source in sources]
     settings = {"solver": path.name, "data": dataset.name if dataset else "its own", "seed": solver.random_seed}
+    if dataset and origin and origin.recipe:
+        settings["recipe"] = origin.settings["recipe"]  # it says how frames are resized and crops are drawn
     key = digest(files, data, [file_digest(start) for start in starts], backbone and backbone.origin)
-    info = RunInfo(key, trains[0].name or path.stem, classes, preprocessing, settings)
+    info = RunInfo(key, trains[0].name or path.stem, classes, preprocessing, settings, one_class)
 
     def initialize(net: Net) -> None:
         if backbone:
@@ -67,6 +77,16 @@ def caffe_job(
                 print(f"Iteration {running.iter}, test net {index}: {figures}")
 
     return Job(info, files, dataset, initialize, after_step=after_step)
+
+
+def _set_length(solver: Message, iterations: int) -> None:
+    """Make it run for `iterations`, with its rate changing at the same shares of the run."""
+    steps = rescaled_steps(
+        {field.name: value for field, value in solver.ListFields()}, solver.max_iter or iterations, iterations
+    )
+    for name in steps:
+        solver.ClearField(name)
+    solver.MergeFrom(pb.SolverParameter(max_iter=iterations, **steps))
 
 
 def _values(message: Message, field: str) -> list[Message | str]:

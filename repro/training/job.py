@@ -4,27 +4,25 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from converters import Net, Solver
 from repro.backbones.initialization import load_narrowed, load_pretrained
 from repro.backbones.pretrained import Pretrained
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
-from repro.data.verification import missing_boxes, raise_first
 from repro.errors import ReproError
-from repro.families.catalog import NETS
+from repro.families import NETS, family_of, recipe_of
 from repro.families.files import net_files
-from repro.families.ganet.net import Ganet
-from repro.profiles import MEAN, PROFILES, Recipe
-from repro.run_folder import Preprocessing, RunInfo
+from repro.preprocessing import Preprocessing
+from repro.recipe import MEAN, Recipe
+from repro.run_folder import RunInfo
+from repro.training.scale import fit_preprocessing
 
 # Part of every key: raise it when the same files and data would train to different weights.
 TRAINING_VERSION = 1
-GANET_TILE = (2048, 2048)  # bounds the memory; tiling does not change GANet's scale
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,6 @@ class Job:
     files: Mapping[str, str]  # the run folder's prototxts
     dataset: Dataset | None  # None where the net's own data layer reads its source
     initialize: Callable[[Net], object]
-    by_object: bool = False
     after_step: Callable[[Solver], None] = lambda solver: None
     tuned: bool = True
 
@@ -48,64 +45,67 @@ class Setup:
     dataset: Dataset
     profile: str
     backbone_files: Mapping[str, Path | None] = field(default_factory=dict)  # by backbone; timm's where there is none
-    changes: Mapping[str, int] = field(default_factory=dict)  # to fields of the profile's recipes
+    changes: Mapping[str, int] = field(default_factory=dict)  # to the profile's iterations, batch or size
     cache: Path | None = None  # for narrowed backbones
-    fingerprint: str = field(init=False)
+    one_class: bool = False  # the data set's classes have been merged
 
-    def __post_init__(self) -> None:
-        if self.profile not in PROFILES:
-            raise ReproError(f"unknown profile {self.profile!r}; choose from {', '.join(PROFILES)}")
-        object.__setattr__(self, "fingerprint", self.dataset.fingerprint())
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.dataset.fingerprint()
 
-    def recipe(self, family: str) -> Recipe:
-        recipe = PROFILES[self.profile][family]
-        return replace(recipe, **self.changes)  # type: ignore[arg-type]
-
-    def pretrained(self, backbone: str, family: str) -> Pretrained | None:
-        file = self.backbone_files.get(backbone)
-        return Pretrained(backbone, file) if file or self.recipe(family).pretrained else None
+    def recipe(self, net: str) -> Recipe:
+        recipe = recipe_of(net, self.profile)
+        if iterations := self.changes.get("iterations"):
+            recipe = replace(recipe, schedule=recipe.schedule.lasting(iterations))
+        if size := self.changes.get("size"):
+            recipe = _with_size(net, recipe, size)
+        return recipe.changed(batch=self.changes.get("batch", recipe.schedule.batch))
 
     def job(self, name: str, seed: int) -> Job:
-        design, dataset = NETS[name], self.dataset
-        recipe, source = self.recipe(design.family), self.pretrained(design.backbone, design.family)
-        if isinstance(design, Ganet):
-            design, dataset = replace(design, stride_first=bool(source and source.from_caffe)), as_one_class(dataset)
-            preprocessing = replace(
-                fitted_preprocessing(dataset, MEAN, recipe.input_scale, None), frame=GANET_TILE, resize=recipe.resize
-            )
-        else:
-            side = design.input_size(recipe)
-            preprocessing = fitted_preprocessing(dataset, MEAN, recipe.input_scale, (side, side))
+        family, design, recipe = family_of(name), NETS[name], self.recipe(name)
+        dataset = as_one_class(self.dataset) if family.one_class else self.dataset
+        file, source = self.backbone_files.get(design.backbone or ""), None
+        if design.backbone and (file or recipe.widths.pretrained):
+            source = Pretrained(design.backbone, file)
+            design = design.for_weights(source)
+        wanted, side = recipe.augmentation, design.input_size(recipe)
+        warp = (side, side) if family.warps and not wanted.rescales else None
+        steps = Preprocessing(MEAN, wanted.input_scale, warp, resize=wanted.resize)
+        steps = fit_preprocessing(dataset, replace(steps, multiple=design.size_multiple(recipe)), wanted)
         files = net_files(name, design, recipe, dataset.classes, seed)
         settings = {
             "data": dataset.name,
             "fingerprint": self.fingerprint,
             "profile": self.profile,
-            "recipe": asdict(recipe),
+            "recipe": recipe.stored(),
             "seed": seed,
             "backbone": source.origin if source else "random",
         }
 
         def initialize(net: Net) -> None:
-            if source and recipe.narrow:
-                key = digest(source.origin, asdict(replace(recipe, iterations=0, solver={})), self.fingerprint)
+            if source and recipe.widths.narrow:
+                key = digest(source.origin, asdict(recipe.widths), wanted.input_scale, self.fingerprint)
                 load_narrowed(net, source, recipe, dataset.train, self.cache and self.cache / f"{key}.caffemodel")
             elif source:
                 load_pretrained(net, source)
 
-        key = digest(files, self.fingerprint, settings["backbone"], recipe.by_object)
-        info = RunInfo(key, name, tuple(dataset.classes), preprocessing, settings)
-        return Job(info, files, dataset, initialize, recipe.by_object)
+        key = digest(files, self.fingerprint, settings["backbone"], asdict(wanted))
+        info = RunInfo(key, name, tuple(dataset.classes), steps, settings, family.one_class or self.one_class)
+        return Job(info, files, dataset, initialize)
 
 
-def fitted_preprocessing(
-    dataset: Dataset, mean: tuple[float, ...], scale: float, size: tuple[int, int] | None
-) -> Preprocessing:
-    """With the largest training frame as the tile, so that no frame of a size seen in training is ever tiled."""
-    raise_first(missing_boxes(dataset))
-    sides = np.concatenate([(sample.boxes[:, 2:] - sample.boxes[:, :2]).max(1) for sample in dataset.train])
-    width, height = (max(sample.size[axis] for sample in dataset.train) for axis in (0, 1))
-    return Preprocessing(mean, scale, size, (int(width), int(height)), int(np.quantile(sides, 0.99)))
+def _with_size(net: str, recipe: Recipe, size: int) -> Recipe:
+    """A profile that warps frames warps them to this size; any other resizes their longer side to it."""
+    before = recipe.augmentation
+    if family_of(net).warps and not before.rescales:
+        if size % (multiple := NETS[net].size_multiple(recipe)):
+            raise ReproError(
+                f"--size {size}: {net} takes a multiple of {multiple}, such as {size // multiple * multiple}"
+            )
+        return recipe.changed(size=size)
+    multiple = NETS[net].size_multiple(recipe)
+    largest_crop = max(before.crop, *before.finish or ())
+    return recipe.changed(size=-(-max(size, largest_crop) // multiple) * multiple, longer_side=size, object_size=0)
 
 
 def digest(*parts: Any) -> str:

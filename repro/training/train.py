@@ -11,14 +11,13 @@ import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-import repro.families.ganet.layers  # noqa: F401  (registers GANet's layer types)
 from converters import Solver
 from converters.files import write_atomically
 from repro import machine
 from repro.detection.detector import Detector
 from repro.errors import ReproError
 from repro.evaluation.counting import best_count_threshold, calibration_samples
-from repro.profiles import SNAPSHOT_SECONDS
+from repro.recipe import SNAPSHOT_SECONDS
 from repro.run_folder import RunFolder
 from repro.training.feed import batch_feed
 from repro.training.job import Job
@@ -55,7 +54,8 @@ def open_solver(job: Job, run: RunFolder) -> Solver:
         write_atomically(run.path / name, text)
     solver = Solver(run.solver, device=machine.default_device(), tuned=job.tuned)
     if job.dataset:
-        solver.feed = batch_feed(solver, job.dataset.train, job.by_object)
+        wanted = job.info.recipe.augmentation if job.info.recipe else None
+        solver.feed = batch_feed(solver, job.dataset.train, wanted, job.info.preprocessing)
     return solver
 
 
@@ -127,7 +127,9 @@ def _finish(job: Job, run: RunFolder, solver: Solver, log: list[LogRow]) -> None
     info = job.info
     if job.dataset and info.preprocessing:
         samples = calibration_samples(job.dataset.train)
-        found = Detector(run.deploy, run.weights, info.preprocessing, info.classes).detect_all(samples)
+        found = Detector(run.deploy, run.weights, info.preprocessing, info.classes, ours=bool(info.recipe)).detect_all(
+            samples
+        )
         info = replace(info, count_threshold=best_count_threshold(samples, found, job.dataset.protocol))
     training = {
         "seconds": round(log[-1].seconds, 1),

@@ -25,7 +25,7 @@ def image_pyramid(net: NetBuilder, layer: str) -> str:
 
 def feature_transform(net: NetBuilder, stem: str, image: str, neck: int, channels: int, rates: Sequence[int]) -> str:
     """FTM: 3x3 and 1x1, then one more 3x3 (the basic form) or parallel dilated ones that a 1x1 joins."""
-    filler = _GAUSSIAN if net.filler == "xavier" else {"type": net.filler}
+    filler = _GAUSSIAN if net.widths.filler == "xavier" else {"type": net.widths.filler}
     x = net.conv_bn_relu(f"{stem}_31", image, neck, weight_filler=filler)
     x = net.conv_bn_relu(f"{stem}_32", x, neck if stem == "conv3_3" else 2 * neck, 1, weight_filler=filler)
     if tuple(rates) == (1,):

@@ -1,21 +1,22 @@
 """RefineDet, and BDIG-Net as RefineDet with its modules switched on."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from converters.formats import Message
 from repro.backbones.nets import vgg, vgg_conv, vgg_fc
 from repro.families.bdig import modules
 from repro.families.bdig.anchors import SETTING_R, Level
+from repro.families.family import Design
 from repro.families.ssd import multibox
 from repro.net_builder import NetBuilder
-from repro.profiles import Recipe
+from repro.recipe import Recipe
 
 _ATTENTION = {"LAM": modules.light_attention, "RAM": modules.residual_attention}
 
 
 @dataclass(frozen=True)
-class Bdig:
+class Bdig(Design):
     """The defaults give Setting-R."""
 
     levels: tuple[Level, ...] = SETTING_R
@@ -25,16 +26,13 @@ class Bdig:
     attention: Literal["RAM", "LAM"] | None = None
     fem: bool = False
 
-    family: ClassVar[str] = "bdig"
-    backbone: ClassVar[str] = "vgg16"
-
-    def input_size(self, recipe: Recipe) -> int:
-        return recipe.size
+    def size_multiple(self, recipe: Recipe) -> int:
+        return 32 if recipe.augmentation.crop else self.levels[-1].stride
 
     def build(self, name: str, recipe: Recipe, classes: int, training: bool) -> Message:
         net = NetBuilder(name, recipe)
         multibox.data_layer(net, recipe, training)
-        features = self._features(net, recipe)
+        features = self._features(net)
         heads = [f"{level.layer}_norm" if level.norm else level.layer for level in self.levels]
         blobs = [
             multibox.normalize(net, head, features[level.layer], level.norm) if level.norm else features[level.layer]
@@ -55,24 +53,24 @@ class Bdig:
             multibox.output(net, [loc, multibox.probabilities(net, conf, classes + 1), anchors, *arm], classes + 1)
         return net.net
 
-    def _features(self, net: NetBuilder, recipe: Recipe) -> dict[str, str]:
+    def _features(self, net: NetBuilder) -> dict[str, str]:
         """The blob that stands for each backbone layer. A fused map feeds the rest of the backbone too."""
         features: dict[str, str] = {}
 
         def tap(layer: str) -> str:
-            features[layer] = self._embed(net, recipe, layer) if layer in self.embed else layer
+            features[layer] = self._embed(net, layer) if layer in self.embed else layer
             return features[layer]
 
-        x = tap(vgg_fc(net, recipe, net.max_pool("pool5", vgg(net, recipe, tap=tap))))
+        x = tap(vgg_fc(net, net.max_pool("pool5", vgg(net, tap=tap))))
         if self.levels[-1].layer == "conv6_2":
-            x = vgg_conv(net, recipe, "conv6_1", x, recipe.neck, 1)
-            tap(vgg_conv(net, recipe, "conv6_2", x, 2 * recipe.neck, stride=2))
+            x = vgg_conv(net, "conv6_1", x, net.widths.neck, 1)
+            tap(vgg_conv(net, "conv6_2", x, 2 * net.widths.neck, stride=2))
         return features
 
-    def _embed(self, net: NetBuilder, recipe: Recipe, layer: str) -> str:
+    def _embed(self, net: NetBuilder, layer: str) -> str:
         stem = layer.replace("fc7", "conv_fc7")
         image = modules.image_pyramid(net, layer)
-        guide = modules.feature_transform(net, stem, image, recipe.neck, net.channels[layer], self.rates)
+        guide = modules.feature_transform(net, stem, image, net.widths.neck, net.channels[layer], self.rates)
         if self.fusion == "sum":
             x = net.sum(stem.replace("conv", "Elt"), guide, layer)
         else:
@@ -81,18 +79,18 @@ class Bdig:
 
     def _top_down(self, net: NetBuilder, recipe: Recipe, blobs: list[str]) -> list[str]:
         """RefineDet's transfer connection blocks, from the deepest level up."""
-        conv_relu = net.conv_bn_relu if recipe.batch_norm else net.conv_relu
+        conv_relu = net.conv_bn_relu if net.widths.batch_norm else net.conv_relu
         pyramid: list[str] = []
         for level, blob in reversed(list(zip(self.levels, blobs, strict=True))):
             n = _number(level)
-            x = net.conv(f"TL{n}_2", conv_relu(f"TL{n}_1", blob, recipe.neck), recipe.neck)
+            x = net.conv(f"TL{n}_2", conv_relu(f"TL{n}_1", blob, net.widths.neck), net.widths.neck)
             if pyramid:
-                above = net.conv(f"P{n + 1}-up", pyramid[0], recipe.neck, 2, "Deconvolution", pad=0, stride=2)
-                if recipe.crop and level.layer == "fc7":  # crops need not be multiples of conv6_2's stride
+                above = net.conv(f"P{n + 1}-up", pyramid[0], net.widths.neck, 2, "Deconvolution", pad=0, stride=2)
+                if recipe.augmentation.crop and level.layer == "fc7":  # crops need not be multiples of conv6_2's stride
                     above = net.add("Crop", f"{above}_crop", above, x)
                 x = net.sum(f"Elt{n}", x, above)
-            x = conv_relu(f"P{n}", net.relu(x), recipe.neck)
-            pyramid.insert(0, modules.feature_enhancement(net, x, recipe.narrow) if self.fem else x)
+            x = conv_relu(f"P{n}", net.relu(x), net.widths.neck)
+            pyramid.insert(0, modules.feature_enhancement(net, x, net.widths.narrow) if self.fem else x)
         return pyramid
 
 

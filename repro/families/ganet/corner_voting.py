@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from converters.layers import detection_rows, nms, pairwise_iou
 from repro.families.ganet.maps import cell_centres, cores, corner_regions
 
-MAX_CANDIDATES = 50_000
+MIN_CANDIDATE_LIMIT = 50_000  # on a large map the limit is half of the cells, more than the cores of a full car park
 HALF_SUPPORT = 4  # a box that only this many cells agree on has its score halved
 
 
@@ -41,7 +41,8 @@ class CornerVoting(nn.Module):
         boxes = torch.stack([x[j] - left, y[i] - top, x[j] + right, y[i] + bottom], 1).nan_to_num()
         # Dice drives all of a core's cells to 1. Those in the middle of their own box place it best, so they go first.
         balance = (left.minimum(right) / left.maximum(right) * top.minimum(bottom) / top.maximum(bottom)).sqrt()
-        order = (score[0, i, j] * balance.nan_to_num()).argsort(descending=True, stable=True)[:MAX_CANDIDATES]
+        limit = max(MIN_CANDIDATE_LIMIT, score.numel() // 2)
+        order = (score[0, i, j] * balance.nan_to_num()).argsort(descending=True, stable=True)[:limit]
         boxes, confidence = boxes[order], score[0, i, j][order]
         # Each survivor becomes the mean of the candidates that agree with it.
         terms = torch.cat([boxes, torch.ones_like(boxes[:, :1])], 1) * confidence[:, None]

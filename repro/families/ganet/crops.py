@@ -13,7 +13,7 @@ _MOSTLY_VISIBLE = pb.EmitConstraint(emit_type="MIN_OVERLAP", emit_overlap=0.3)
 
 
 class GanetCrops:
-    """What a GANetData layer describes. It is called like `converters.data.transform.Transform`."""
+    """What a GANetData layer describes. It is an `Augment`."""
 
     def __init__(self, layer: Layer) -> None:
         values, self.param = settings(layer, "zoom", "negatives", "noise", "turns"), layer.proto.transform_param
@@ -22,10 +22,10 @@ class GanetCrops:
         self.side, self.mean = self.param.crop_size, tuple(self.param.mean_value)
 
     def __call__(
-        self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None = None
+        self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None, factor: float | None
     ) -> tuple[np.ndarray, np.ndarray]:
         extent = np.array(image.shape[1::-1])
-        zoom = np.exp(rng.uniform(*np.log(self.zoom)))
+        zoom = (factor or 1) * np.exp(rng.uniform(*np.log(self.zoom)))
         span = self.side / zoom / extent
         start = self._place(span, rows[:, 2:6], rng, focus)
         rows = project(rows, np.concatenate([start, start + span]), _MOSTLY_VISIBLE)

@@ -2,13 +2,15 @@
 
 import json
 import math
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from converters.formats import Message
 from repro.backbones.nets import resnet, vgg
+from repro.backbones.pretrained import Pretrained
+from repro.families.family import Design
 from repro.net_builder import NetBuilder
-from repro.profiles import MEAN, Recipe
+from repro.recipe import MEAN, Recipe
 
 STRIDE = 2
 LOSS_WEIGHTS = {"location": 2.0, "score": 1.0, "corners": 0.5, "background": 0.1}
@@ -18,7 +20,7 @@ BACKGROUND_ATTENTION = ("early", "mixed", "late")
 
 
 @dataclass(frozen=True)
-class Ganet:
+class Ganet(Design):
     """The defaults give the paper's baseline."""
 
     backbone: Literal["vgg16", "resnet50"] = "vgg16"
@@ -27,21 +29,22 @@ class Ganet:
     corners: bool = False  # Foreground Attention
     stride_first: bool = False  # the ResNet of the Caffe release
 
-    family: ClassVar[str] = "ganet"
+    def for_weights(self, source: Pretrained) -> "Ganet":
+        return replace(self, stride_first=source.from_caffe)
 
     def build(self, name: str, recipe: Recipe, classes: int, training: bool) -> Message:
         net = NetBuilder(name, recipe)
         if training:
             net.training_data(recipe, self._data_layer)
         else:
-            net.input(recipe.size, recipe.size)
+            net.input(recipe.augmentation.size, recipe.augmentation.size)
         if self.backbone == "vgg16":
-            features = ["pool1", "pool2", "pool3", net.max_pool("pool4", vgg(net, recipe, stages=4))]
+            features = ["pool1", "pool2", "pool3", net.max_pool("pool4", vgg(net, stages=4))]
         else:
-            features = resnet(net, recipe, self.stride_first)
+            features = resnet(net, self.stride_first)
         x, logits = features[3], []
         for level in (3, 2, 1):
-            width = max(recipe.neck >> (4 - level), 16)
+            width = max(net.widths.neck >> (4 - level), 16)
             x = self._merge(net, f"merge{level}", x, features[level - 1], width)
             if training and self.merge in BACKGROUND_ATTENTION:
                 logits.append(net.conv(f"merge{level}_presence", f"merge{level}_class", 1, 1))
@@ -56,17 +59,18 @@ class Ganet:
         return net.net
 
     def _data_layer(self, net: NetBuilder, recipe: Recipe) -> None:
+        images = recipe.augmentation
         net.add(
             "GANetData",
             "data",
             tops=["data", "label"],
-            transform_param={"mean_value": MEAN, "scale": recipe.input_scale, "crop_size": recipe.crop, "mirror": True},
-            data_param={"batch_size": recipe.batch},
+            transform_param={"mean_value": MEAN, "scale": images.input_scale, "crop_size": images.crop, "mirror": True},
+            data_param={"batch_size": recipe.schedule.batch},
             python_param=_settings(
-                zoom=[round(recipe.resize * zoom, 4) for zoom in recipe.zoom],
+                zoom=[round(images.resize * zoom, 4) for zoom in images.zoom],
                 negatives=NEGATIVES,
                 noise=self.noise,
-                turns=recipe.turns,
+                turns=images.turns,
             ),
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from repro.net_builder import NetBuilder
-from repro.profiles import MEAN, Recipe
+from repro.recipe import MEAN, Augmentation, Recipe
 
 VARIANCE = [0.1, 0.1, 0.2, 0.2]
 DISTORTION = {
@@ -25,12 +25,13 @@ def data_layer(net: NetBuilder, recipe: Recipe, training: bool) -> None:
     if training:
         net.training_data(recipe, _annotated_data)
     else:
-        net.input(recipe.size, recipe.size)
+        net.input(recipe.augmentation.size, recipe.augmentation.size)
 
 
 def _annotated_data(net: NetBuilder, recipe: Recipe) -> None:
-    side = recipe.crop or recipe.size
-    modes = ["LINEAR"] if recipe.crop else ["LINEAR", "AREA", "NEAREST", "CUBIC", "LANCZOS4"]
+    images = recipe.augmentation
+    side = images.crop or images.size
+    modes = ["LINEAR"] if images.crop else ["LINEAR", "AREA", "NEAREST", "CUBIC", "LANCZOS4"]
     transform = {
         "mirror": True,
         "mean_value": MEAN,
@@ -38,17 +39,17 @@ def _annotated_data(net: NetBuilder, recipe: Recipe) -> None:
         "emit_constraint": {"emit_type": "CENTER"},
         "distort_param": DISTORTION,
     }
-    if recipe.input_scale != 1:
-        transform["scale"] = recipe.input_scale
-    if not recipe.crop:
+    if images.input_scale != 1:
+        transform["scale"] = images.input_scale
+    if not images.crop:
         transform["expand_param"] = {"prob": 0.5, "max_expand_ratio": 4}
-    samplers = _crop_samplers(recipe) if recipe.crop else _ssd_samplers()
+    samplers = _crop_samplers(images) if images.crop else _ssd_samplers()
     net.add(
         "AnnotatedData",
         "data",
         tops=["data", "label"],
         transform_param=transform,
-        data_param={"source": "trainval_lmdb", "batch_size": recipe.batch, "backend": "LMDB"},
+        data_param={"source": "trainval_lmdb", "batch_size": recipe.schedule.batch, "backend": "LMDB"},
         annotated_data_param={"batch_sampler": samplers, "label_map_file": "labelmap.prototxt"},
     )
 
@@ -63,9 +64,9 @@ def _ssd_samplers() -> list[dict[str, Any]]:
     ]
 
 
-def _crop_samplers(recipe: Recipe) -> list[dict[str, Any]]:
-    """Windows near the scale at which the whole image is tested. The loss ignores one without a box."""
-    low, high = (min(recipe.crop / recipe.size / zoom, 1) for zoom in reversed(recipe.zoom))
+def _crop_samplers(images: Augmentation) -> list[dict[str, Any]]:
+    """Windows that show objects at about their size in testing. Most hold a box: the loss ignores the others."""
+    low, high = (min(images.crop / images.size / zoom, 1) for zoom in reversed(images.zoom))
     window = {"min_scale": low, "max_scale": high, "min_aspect_ratio": 0.8, "max_aspect_ratio": 1.25}
     return [
         {"sampler": window, "sample_constraint": {"min_object_coverage": 0.7}, "max_sample": 7, "max_trials": 100},
@@ -78,7 +79,7 @@ def heads(net: NetBuilder, name: str, sources: Sequence[tuple[str, str, int]], c
     flat: dict[str, list[str]] = {"loc": [], "conf": []}
     for head, blob, anchors in sources:
         for kind, values in (("loc", 4), ("conf", classes)):
-            filler = {"type": "xavier"} if net.filler == "xavier" else {"type": "gaussian", "std": 0.01}
+            filler = {"type": "xavier"} if net.widths.filler == "xavier" else {"type": "gaussian", "std": 0.01}
             x = net.conv(f"{head}_mbox_{kind}", blob, anchors * values, weight_filler=filler)
             permuted = net.add("Permute", f"{x}_perm", x, permute_param={"order": [0, 2, 3, 1]})
             flat[kind].append(net.add("Flatten", f"{x}_flat", permuted))

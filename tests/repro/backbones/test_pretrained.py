@@ -1,7 +1,5 @@
 """Converted weights against timm's own arithmetic, which is restated here from its state dict."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from huggingface_hub import try_to_load_from_cache
@@ -13,9 +11,10 @@ from repro.backbones.initialization import backbone_net, load_pretrained
 from repro.backbones.narrowing import informative_channels, narrow
 from repro.backbones.pretrained import HUB_MODELS, Pretrained, vgg_gain
 from repro.errors import ReproError
-from repro.profiles import MEAN, PROFILES
+from repro.families import recipe_of
+from repro.recipe import MEAN
 
-FULL = PROFILES["paper"]["bdig"]
+FULL = recipe_of("bdig", "paper")
 
 
 def timm_state(backbone):
@@ -79,7 +78,7 @@ def test_without_a_network_the_message_says_what_to_fetch(monkeypatch):
 
 
 def test_another_nets_weights_are_refused(tmp_path):
-    tiny = replace(FULL, stages=(4,) * 5, resnet_stages=(8,) * 3, fc=4)
+    tiny = FULL.changed(stages=(4,) * 5, resnet_stages=(8,) * 3, fc=4)
     backbone_net(Pretrained("resnet50"), tiny).save(tmp_path / "resnet.caffemodel")
     with pytest.raises(ReproError, match="has no layer 'conv1_1'"):
         load_pretrained(backbone_net(Pretrained("vgg16"), tiny), Pretrained("vgg16", tmp_path / "resnet.caffemodel"))
@@ -93,8 +92,8 @@ def test_a_copy_of_a_kept_channel_is_not_informative():
 @pytest.mark.parametrize(("backbone", "blob"), [("vgg16", "conv2_2"), ("resnet50", "res2c")])
 def test_narrowing_to_the_same_width_keeps_every_channel_up_to_its_scale(backbone, blob):
     torch.manual_seed(0)
-    recipe = replace(FULL, stages=(8,) * 5, resnet_stages=(16,) * 3, fc=8, filler="msra")
-    wide, student = (backbone_net(Pretrained(backbone), r) for r in (recipe, replace(recipe, batch_norm=True)))
+    recipe = FULL.changed(stages=(8,) * 5, resnet_stages=(16,) * 3, fc=8, filler="msra")
+    wide, student = (backbone_net(Pretrained(backbone), r) for r in (recipe, recipe.changed(batch_norm=True)))
     for node in wide.nodes:
         if node.type == "BatchNorm":
             node.blobs[1].fill_(1), node.blobs[2].fill_(1)
@@ -107,7 +106,7 @@ def test_narrowing_to_the_same_width_keeps_every_channel_up_to_its_scale(backbon
 
 
 def test_caffes_resnet_is_refused_by_a_net_with_timms_strides(tmp_path):
-    tiny, from_caffe = replace(FULL, stages=(4,) * 5, resnet_stages=(8,) * 3), Pretrained("resnet50", tmp_path / "net")
+    tiny, from_caffe = FULL.changed(stages=(4,) * 5, resnet_stages=(8,) * 3), Pretrained("resnet50", tmp_path / "net")
     backbone_net(from_caffe, tiny).save(from_caffe.file)
     load_pretrained(backbone_net(from_caffe, tiny), from_caffe)
     with pytest.raises(ReproError, match="'res3a_branch2a' has the stride"):

@@ -5,10 +5,11 @@ import json
 import pytest
 import torch
 
-from repro import machine
-from repro.bench import command, inference, page, suite, timing
+from repro import machine, timing
+from repro.bench import inference, page, suite
 from repro.bench.footage import Clip
 from repro.bench.training import Case
+from repro.commands import bench as command
 from repro.errors import ReproError
 
 TINY = suite.Suite(

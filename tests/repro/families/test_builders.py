@@ -3,13 +3,11 @@ from pathlib import Path
 import pytest
 import torch
 
-import repro.families.ganet.layers  # noqa: F401
 from converters import Net
 from converters.formats.prototxt import read_net
+from repro.families import NETS, family_of, recipe_of
 from repro.families.bdig.net import Bdig
-from repro.families.catalog import NETS
 from repro.families.files import paper_files
-from repro.profiles import PROFILES
 
 PROTOTXT = Path(__file__).parents[3] / "prototxt"
 AUTHORS_TYPES = {"AnnotatedData", "Input", "Convolution", "Deconvolution", "Pooling", "ReLU", "Sigmoid", "Softmax"}
@@ -19,7 +17,7 @@ AUTHORS_TYPES |= {"PriorBox", "MultiBoxLoss", "DetectionOutput"}
 
 def build(name, profile, training, classes=3):
     design = NETS[name]
-    definition = design.build(name, PROFILES[profile][design.family], classes, training)
+    definition = design.build(name, recipe_of(name, profile), classes, training)
     return Net(name, phase="TRAIN" if training else "TEST", definition=definition)
 
 
@@ -40,7 +38,7 @@ def test_every_weight_that_should_learn_gets_a_gradient(name):
     assert all(weight.grad.isfinite().all() for weight in net.parameters() if weight.requires_grad)
 
 
-@pytest.mark.parametrize("name", [name for name, design in NETS.items() if design.family == "bdig"])
+@pytest.mark.parametrize("name", [name for name in NETS if family_of(name).paper == "bdig"])
 def test_bdig_nets_use_only_the_authors_layer_types(name):
     for file in ("train", "deploy"):
         assert {layer.type for layer in read_net(PROTOTXT / name / f"{file}.prototxt").layer} <= AUTHORS_TYPES
@@ -55,7 +53,7 @@ def test_ganet_runs_at_any_size(name, size):
 
 def test_ssd300_has_its_8732_priors():
     (priors,) = (node for node in build("ssd300", "paper", training=False).nodes if node.name == "mbox_priorbox")
-    assert priors.shapes == [(1, 2, 4 * 8732)]
+    assert priors.shapes[0] == (1, 2, 4 * 8732)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +68,7 @@ def test_the_authors_snapshots_give_the_same_loss_in_our_nets(shared, tmp_path, 
     torch.manual_seed(0)
     theirs = Net(shared / "caffe/zoo" / folder / "train.prototxt", phase="TRAIN")
     theirs.save(tmp_path / "snapshot.caffemodel")
-    definition = design.build("ours", PROFILES["paper"]["bdig"], classes, training=True)
+    definition = design.build("ours", recipe_of("bdig", "paper"), classes, training=True)
     ours = Net("ours", tmp_path / "snapshot.caffemodel", "TRAIN", definition=definition)
     assert not ours.report.left_at_filler and not ours.report.unused
 

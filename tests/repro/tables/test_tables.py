@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from repro.families.catalog import NETS
+from repro.families import NETS
 from repro.tables.catalog import TABLES
 from repro.tables.comparison import compare, judge
 from repro.tables.page import page

@@ -6,10 +6,10 @@ import torch
 
 from converters import Net, Solver
 from repro.data.dataset import Sample
-from repro.families.catalog import NETS
+from repro.families import NETS, recipe_of
 from repro.families.files import net_files
 from repro.families.ganet.crops import add_noise, perlin_noise
-from repro.profiles import MEAN, PROFILES
+from repro.recipe import MEAN
 from repro.training.batches import Batches, ObjectSampler
 from repro.training.feed import Prefetched, batch_feed
 
@@ -25,10 +25,12 @@ def white_box_on_black(box=(100, 40, 160, 80), **fields):
 
 def batches(name, profile, samples, seed=0):
     design = NETS[name]
-    recipe = replace(PROFILES[profile][design.family], stages=(8,) * 5, fc=8, neck=8, input_scale=1)
+    recipe = recipe_of(name, profile).changed(stages=(8,) * 5, fc=8, neck=8, input_scale=1)
     definition = design.build(name, recipe, 1, training=True)
     definition.layer[0].transform_param.ClearField("distort_param")
-    return Batches({0: Net(name, phase="TRAIN", definition=definition).nodes[0].layer}, samples, seed, recipe.by_object)
+    return Batches(
+        {0: Net(name, phase="TRAIN", definition=definition).nodes[0].layer}, samples, seed, recipe.augmentation
+    )
 
 
 @pytest.mark.parametrize("name", ["setting-r", "ganet-baseline"])
@@ -52,10 +54,12 @@ def test_a_batch_depends_on_its_number_and_the_seed_alone(scenes):
 
 
 def test_the_feed_draws_by_object_and_ends_on_larger_crops(scenes, tmp_path):
-    recipe = replace(PROFILES["demo"]["bdig"], iterations=100)
+    recipe = recipe_of("bdig", "demo").changed(iterations=100)
     for name, text in net_files("bdig", NETS["bdig"], recipe, scenes.classes).items():
         (tmp_path / name).write_text(text)
-    feed, by_image = (batch_feed(Solver(tmp_path / "solver.prototxt"), scenes.train, flag) for flag in (True, False))
+    feed, by_image = (
+        batch_feed(Solver(tmp_path / "solver.prototxt"), scenes.train, wanted) for wanted in (recipe.augmentation, None)
+    )
     assert [feed(batch)["data"].shape for batch in (84, 85)] == [(8, 3, 96, 96), (2, 3, 192, 192)]
     assert not torch.equal(feed(0)["data"], by_image(0)["data"])
 

@@ -112,10 +112,8 @@ def test_an_edited_copy_of_a_row_trains_by_its_solver(net, scenes, small_voc, ua
     uav_repro("train", tmp_path / "solver.prototxt", "--data", small_voc, "--iterations", 2, "--out", tmp_path / "run")
     detector = Detector.load(tmp_path / "run")
     assert "first" in detector.net.params and len(detector.classes) == (1 if net == "ganet" else 6)
-    assert (detector.preprocessing.scale, detector.preprocessing.size) == (
-        1 / 64,
-        None if net == "ganet" else (320, 320),
-    )
+    size = None if net == "ganet" else (320, 320)
+    assert (detector.preprocessing.scale, detector.preprocessing.size) == (1 / 64, size)
 
 
 def test_the_key_follows_data_and_settings(scenes):
