@@ -1,11 +1,12 @@
 """Caffe's HDF5 files as plain arrays by path."""
 
+import io
 from collections.abc import Mapping
 
 import numpy as np
 
 from converters.errors import CaffeError, first_line
-from converters.files import PathLike, replacing
+from converters.files import PathLike, write_atomically
 from converters.formats.files import read_start
 from converters.limits import MAX_HDF5_BYTES
 
@@ -36,5 +37,7 @@ def read_arrays(path: PathLike, group: str = "/") -> dict[str, np.ndarray]:
 def write_arrays(path: PathLike, group: str, arrays: Mapping[str, np.ndarray]) -> None:
     import h5py
 
-    with replacing(path) as scratch, h5py.File(scratch, "w") as file:
+    content = io.BytesIO()  # the HDF5 library crashes the process if a write of its own fails, as on a full disk
+    with h5py.File(content, "w") as file:
         file.require_group(group).update(arrays)
+    write_atomically(path, content.getvalue())

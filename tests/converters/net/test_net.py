@@ -114,7 +114,15 @@ def test_a_given_level_overrides_the_prototxts(make_net, write, level, outputs):
     assert net.outputs == solver.net.outputs == outputs
 
 
-def test_a_file_that_cannot_be_written_is_one_line_and_no_fault_of_the_net(make_net, tmp_path):
-    (tmp_path / "file").write_text("")
-    with pytest.raises(OSError, match=r"^\S*out.caffemodel: cannot be written: [^\n]*$"):
-        make_net(inputs(x=(1, 3, 8, 8)), convolution()).save(tmp_path / "file" / "out.caffemodel")
+@pytest.mark.parametrize("name", ["out.caffemodel", "out.h5"])
+def test_a_write_that_fails_halfway_names_the_file_and_keeps_the_old_one(make_net, tmp_path, name):
+    resource = pytest.importorskip("resource")
+    net, limits = make_net(inputs(x=(1, 100)), inner_product(outputs=100)), resource.getrlimit(resource.RLIMIT_FSIZE)
+    (tmp_path / name).write_text("old")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8192, limits[1]))
+    try:
+        with pytest.raises(OSError, match=rf"{name}: cannot be written: File too large$"):
+            net.save(tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / name).read_text() == "old" and len(list(tmp_path.iterdir())) == 2
