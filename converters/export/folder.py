@@ -1,13 +1,12 @@
 """Filling an output folder with finished files, without costing the user one of theirs."""
 
 import filecmp
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from converters.errors import CaffeError
+from converters.files import scratch_path
 
 
 @contextmanager
@@ -16,13 +15,10 @@ def staged(folder: Path, overwrite: bool) -> Iterator[Path]:
     try:
         target = folder.resolve()
         anchor = next(path for path in (target, *target.parents) if path.exists())
-        scratch = anchor / f".partial-{uuid.uuid4().hex[:8]}"
-        scratch.mkdir()
-        try:
+        with scratch_path(anchor) as scratch:
+            scratch.mkdir()
             yield scratch
             _publish(scratch, folder, overwrite)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise CaffeError(f"{folder}: cannot be written: {error.strerror or error}") from None
 

@@ -1,8 +1,9 @@
-"""`detect` on a video, against its net alone on frames that are already decoded."""
+"""Timing `detect` on a video, against its net alone on frames that are already decoded."""
 
 import io
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from fractions import Fraction
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,8 @@ from repro.bench.page import ALONE, DRAWING, NOT_DRAWING
 from repro.bench.subjects import deploy_definition, limit_candidates, random_net, save_files
 from repro.data.dataset import Sample
 from repro.data.known import XDUAV_CLASSES
-from repro.data.video import read_frames, video_writer
+from repro.data.video import Frame, read_frames
+from repro.data.video_writer import VideoWriter
 from repro.detection.detector import Detector
 from repro.detection.footage import detect_footage
 from repro.families import recipe_of
@@ -22,8 +24,9 @@ from repro.preprocessing import Preprocessing
 from repro.recipe import MEAN
 from repro.timing import in_turn
 
-_BOXES = 25  # in a frame, roughly
-_DISTINCT_FRAMES = 16  # that are held in memory for the net alone
+_RATE = Fraction(25)
+_BOXES = 25  # the threshold is set so that a frame has about this many
+_DISTINCT_FRAMES = 16  # the net alone is timed on this many decoded frames, over and over
 
 
 class Clip(NamedTuple):
@@ -35,13 +38,13 @@ class Clip(NamedTuple):
 
 
 def _write_clip(path: Path, clip: Clip, samples: Sequence[Sample]) -> None:
-    """The camera pans over a patchwork of scenes, a pixel a frame."""
+    """Write a video in which the camera pans over a patchwork of scenes, by one pixel a frame."""
     width, height = clip.size
     strip = np.hstack([sample.read() for sample in samples])
     ground = np.tile(strip, (height // strip.shape[0] + 1, (width + clip.frames) // strip.shape[1] + 1, 1))
-    with video_writer(path, 25, clip.size) as writer:
+    with VideoWriter(path, _RATE) as writer:
         for left in range(clip.frames):
-            writer.write(np.ascontiguousarray(ground[:height, left : left + width]))
+            writer.write(Frame(ground[:height, left : left + width].copy(), left, left / _RATE, 1 / _RATE))
 
 
 def _detector(clip: Clip, folder: Path, frame: np.ndarray) -> Detector:
@@ -54,11 +57,11 @@ def _detector(clip: Clip, folder: Path, frame: np.ndarray) -> Detector:
 
 
 def video_times(clip: Clip, samples: Sequence[Sample]) -> dict[str, Any]:
-    """Milliseconds a frame, with all that `detect` does once its net is loaded."""
+    """Return the milliseconds a frame of the net alone, and of `detect` with and without drawing."""
     with TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
         video, out = Path(scratch, "clip.mp4"), Path(scratch, "out")
         _write_clip(video, clip, samples)
-        frames = list(islice(read_frames(video), _DISTINCT_FRAMES))
+        frames = [frame.pixels for frame in islice(read_frames(video), _DISTINCT_FRAMES)]
         detector = _detector(clip, Path(scratch), frames[0])
         contestants = {
             ALONE: lambda: [detector(frame) for frame in islice(cycle(frames), clip.frames)],

@@ -54,5 +54,4 @@ def detect(
         detector.preprocessing = replace(detector.preprocessing, frame=frame)
     if threshold is not None:
         detector.threshold = threshold
-    if detect_footage(detector, source, out, draw, attention):
-        raise Exit(1)
+    raise Exit(detect_footage(detector, source, out, draw, attention))

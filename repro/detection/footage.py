@@ -1,128 +1,218 @@
-"""Detect in every image and video of a source, and write pictures, detections and counts."""
+"""Detecting in every image and video of a source, and writing pictures, detections and counts."""
 
 import sys
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from itertools import groupby
 from pathlib import Path
 
-import cv2
 import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from converters.files import replacing, write_atomically
+from converters.files import writing
 from repro.data.dataset import Detections
-from repro.data.drawing import draw_boxes
-from repro.data.images import read_image
-from repro.data.video import read_frames, video_facts, video_writer
+from repro.data.drawing import draw_boxes, encode_jpeg
+from repro.data.images import image_size, images_at_once, read_image
+from repro.data.video import Frame, read_frames, video_facts
+from repro.data.video_writer import VideoWriter
 from repro.detection.attention import attention_blobs, attention_view
 from repro.detection.detector import Detector
+from repro.detection.interrupts import Interrupts
 from repro.detection.pipeline import parallel_map
-from repro.detection.report import PLOT, Report, open_report
+from repro.detection.report import Report
+from repro.detection.results_folder import ResultsFolder, claim_results_folder
 from repro.detection.sources import Source, find_sources
 from repro.errors import ReproError
 
-_MARKER = ".uav-repro-detect"
+Pictures = dict[str, bytes]  # JPEG files, by their path in the results folder
 
 
 def detect_footage(detector: Detector, source: Path, out: Path, draw: bool = True, attention: bool = False) -> int:
-    """Returns the number of files that could not be read; each is reported, and the rest go on."""
+    """Do all that `uav-repro detect` does with a loaded detector, and return the command's exit status.
+
+    That is 1 if a file could not be read (it is reported, and the rest go on), and 128 plus the signal's number after
+    Ctrl-C or SIGTERM. Whatever ends the run, the inputs that were finished keep their pictures and their rows.
+    """
     if attention:
         attention_blobs(detector)
-    _claim(out, source)
-    sources, others = find_sources(source, out)
-    if others:
-        print(f"{source}: passed over {others} file(s) that are neither image nor video", file=sys.stderr)
-    write_atomically(out / _MARKER, "")
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with (
-        open_report(out, detector.classes) as report,
-        Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=2) as progress,
-    ):
-        footage = _Footage(detector, out, report, progress, draw, attention)
-        footage.images([source for source in sources if not source.is_video])
-        for video in (source for source in sources if source.is_video):
-            footage.video(video)
-        if not report.frames:
-            raise ReproError(f"{source}: nothing in it could be read, so nothing was written")
-    (out / PLOT).unlink(missing_ok=True)
-    if report.frames > 1:
-        report.plot(out / PLOT, timed=len(sources) == 1)
-    print(f"{report.objects:,} objects in {report.frames:,} frame(s); results are in {out}")
-    return footage.failures
+    sources, others, errors = find_sources(source)
+    with claim_results_folder(out, source, {each.name: each.path for each in sources}) as folder, Interrupts() as stop:
+        if others:
+            _note(f"{source}: skipped {others} file(s) that are neither image nor video")
+        job = _Job(detector, folder, stop, draw, attention)
+        for error in errors:
+            job.report_unreadable(error)
+        try:
+            job.process(sources)
+        except Exception:
+            job.salvage(len(sources))
+            raise
+        if job.finished:
+            if not stop.received:
+                folder.drop_superseded()
+            print(f"{job.report.summary()}; results are in {out}")
+        if folder.earlier:
+            _note(f"the results that {out} held before are now in {folder.earlier}")
+        if stop.received:
+            kept = "all that is finished was kept" if job.finished else "nothing was written"
+            _note(f"interrupted after {job.position(len(sources))}; {kept}")
+            return 128 + stop.received
+    if not job.finished:
+        raise ReproError(f"{source}: nothing in it could be read, so nothing was written")
+    return int(job.unreadable > 0)
 
 
-def _claim(out: Path, source: Path) -> None:
-    """Write only into a new folder or one of our own, which cannot hold the inputs."""
-    if source.resolve().is_relative_to(out.resolve()):
-        raise ReproError(f"{out}: holds the input; give --out another folder")
-    if out.exists() and not (out / _MARKER).exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ReproError(f"{out}: is not empty, and not from an earlier `detect`; give --out a new folder")
+class _Job:
+    """One run of `detect`. Other threads decode and detect; only the calling one writes."""
 
-
-class _Footage:
     def __init__(
-        self, detector: Detector, out: Path, report: Report, progress: Progress, draw: bool, attention: bool
+        self, detector: Detector, folder: ResultsFolder, stop: Interrupts, draw: bool, attention: bool
     ) -> None:
-        self.detector, self.out, self.report, self.progress = detector, out, report, progress
-        self.draw, self.attention = draw, attention
-        self.failures = 0
+        self.detector, self.folder, self.stop, self.draw, self.attention = detector, folder, stop, draw, attention
+        self.report = Report(folder.scratch, folder.path, detector.classes)
+        console = Console(stderr=True)
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        self.progress = Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=2)
+        self.finished = self.unreadable = 0  # numbers of inputs; a video that ended early is finished as far as it went
+        self.stopped_in = ""  # the frames done of the video that a signal interrupted
 
-    def images(self, sources: list[Source]) -> None:
+    def process(self, sources: list[Source]) -> None:
+        with self.progress:
+            self._images([source for source in sources if not source.is_video])
+            for source in sources:
+                if source.is_video and not self.stop.received:
+                    self._video(source)
+        if self.report.frames > 1:
+            self.report.plot(against_time=len(sources) == 1)
+        if self.finished:
+            self.report.close()
+            self.folder.publish_tables()
+
+    def salvage(self, inputs: int) -> None:
+        """After a failure, give the finished inputs their tables, and put the earlier results back in their place."""
+        if not self.folder.started:
+            return
+        kept = "pictures"
+        with suppress(OSError):
+            self.report.close()
+            self.folder.publish_tables()
+            kept = "results"
+        with suppress(OSError):
+            _note(f"stopped after {self.position(inputs)}, whose {kept} are in {self.folder.restore_earlier()}")
+        if self.folder.earlier:
+            _note(f"the results that {self.folder.path} held before are now in {self.folder.earlier}")
+
+    def position(self, inputs: int) -> str:
+        files = f"{self.finished - bool(self.stopped_in):,} of {inputs:,} files"
+        return files if not self.stopped_in else self.stopped_in if inputs == 1 else f"{files} and {self.stopped_in}"
+
+    def report_unreadable(self, error: ReproError) -> None:
+        _note(f"error: {error}")
+        self.unreadable += 1
+
+    def _images(self, sources: list[Source]) -> None:
         task = self.progress.add_task("images", total=len(sources), visible=bool(sources))
-        for source, found in zip(
-            sources, parallel_map(self._image, sources, self.detector.frames_at_once), strict=True
-        ):
-            if isinstance(found, ReproError):
-                self._failed(found)
+        for source, result in self.stop.until_stopped(self._image_results(sources)):
+            if isinstance(result, ReproError):
+                self.report_unreadable(result)
             else:
-                self.report.add(source.name, 0, 0, found)
+                self.report.add(source.name, 0, 0, result[0])
+                self._finish_input(self._staged(result[1]))
             self.progress.advance(task)
 
-    def _image(self, source: Source) -> Detections | ReproError:
+    def _image_results(
+        self, sources: list[Source]
+    ) -> Iterator[tuple[Source, tuple[Detections, Pictures] | ReproError]]:
+        for at_once, similar in groupby(sources, self._images_at_once):
+            group = list(similar)
+            yield from zip(group, parallel_map(self._image, group, at_once), strict=True)
+
+    def _images_at_once(self, source: Source) -> int:
+        """Return how many images of this one's size may be in memory together."""
+        with suppress(ReproError):  # it is reported when the image is read
+            return images_at_once([image_size(source.path)], self.detector.frames_at_once)
+        return self.detector.frames_at_once
+
+    def _image(self, source: Source) -> tuple[Detections, Pictures] | ReproError:
         try:
             image = read_image(source.path)
         except ReproError as error:
-            return error
+            return error.with_traceback(None)
         found = self.detector(image)
-        self._show_attention(source, image)
+        pictures = self._attention(source, image)
         if self.draw:
-            self._save("boxes", source, self._drawn(image, found))
-        return found
+            pictures[f"boxes/{source.name}.jpg"] = encode_jpeg(self._draw(image, found))
+        return found, pictures
 
-    def video(self, source: Source) -> None:
-        with ExitStack() as stack:
+    def _video(self, source: Source) -> None:
+        try:
+            facts = video_facts(source.path)
+        except ReproError as error:
+            return self.report_unreadable(error)
+        task = self.progress.add_task("video", total=facts.frames or None)
+        name, scratch = f"boxes/{source.name}.mp4", self.folder.scratch / "video.mp4"
+        files, done = {}, 0
+        with writing(self.folder.path / name), ExitStack() as stack:
+            writer = stack.enter_context(VideoWriter(scratch, facts.rate)) if self.draw else None
+            for frame, found in self.stop.until_stopped(self._video_results(source)):
+                if not done:
+                    files = self._staged(self._attention(source, frame.pixels))
+                self.report.add(source.name, frame.number, float(frame.seconds), found)
+                if writer:
+                    self._draw(frame.pixels, found)
+                    writer.write(frame)
+                done += 1
+                self.progress.advance(task)
+        if done:
+            self._finish_input(files | ({name: scratch} if self.draw else {}))
+            if self.stop.received and done < facts.frames:
+                self.stopped_in = f"{done:,} of the {facts.frames:,} frames of {source.name}"
+
+    def _video_results(self, source: Source) -> Iterator[tuple[Frame, Detections]]:
+        in_flight: deque[Frame] = deque()
+        errors = []
+
+        def pixels() -> Iterator[np.ndarray]:
             try:
-                facts, writer = video_facts(source.path), None
-                task = self.progress.add_task("video", total=facts.frames or None)
-                # One thread decodes, others run the net, and this one draws and encodes.
-                for index, (frame, found) in enumerate(self.detector.stream(read_frames(source.path))):
-                    self.report.add(source.name, index, index / facts.rate, found)
-                    if index == 0:
-                        self._show_attention(source, frame)
-                    if self.draw:
-                        writer = writer or self._writer(stack, source, facts.rate, frame)
-                        writer.write(self._drawn(frame, found))
-                    self.progress.advance(task)
+                for frame in read_frames(source.path):
+                    in_flight.append(frame)
+                    yield frame.pixels
             except ReproError as error:
-                self._failed(error)
+                errors.append(error)
 
-    def _show_attention(self, source: Source, image: np.ndarray) -> None:
-        if self.attention:
-            self._save("attention", source, attention_view(self.detector, image))
+        for _, found in self.detector.stream(pixels()):
+            yield in_flight.popleft(), found
+        for error in errors:
+            self.report_unreadable(error)
 
-    def _drawn(self, image: np.ndarray, found: Detections) -> np.ndarray:
+    def _attention(self, source: Source, image: np.ndarray) -> Pictures:
+        if not self.attention:
+            return {}
+        return {f"attention/{source.name}.jpg": encode_jpeg(attention_view(self.detector, image))}
+
+    def _draw(self, image: np.ndarray, found: Detections) -> np.ndarray:
         names = self.detector.classes
         captions = [f"{names[label - 1]} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
         return draw_boxes(image, found.boxes, found.labels, captions)
 
-    def _save(self, folder: str, source: Source, picture: np.ndarray) -> None:
-        write_atomically(self.out / folder / f"{source.name}.jpg", cv2.imencode(".jpg", picture)[1].tobytes())
+    def _staged(self, pictures: Pictures) -> dict[str, Path]:
+        """Write one input's pictures into the scratch folder, and return their paths there."""
+        files = {name: self.folder.scratch / f"{number}.jpg" for number, name in enumerate(pictures)}
+        for name, file in files.items():
+            with writing(self.folder.path / name):
+                file.write_bytes(pictures[name])
+        return files
 
-    def _writer(self, stack: ExitStack, source: Source, rate: float, frame: np.ndarray) -> cv2.VideoWriter:
-        scratch = stack.enter_context(replacing(self.out / "boxes" / f"{source.name}.mp4"))
-        return stack.enter_context(video_writer(scratch, rate, frame.shape[1::-1]))
+    def _finish_input(self, files: dict[str, Path]) -> None:
+        """Publish an input's files once its rows are safely written, so that neither is kept without the other."""
+        self.report.flush()
+        for name, file in files.items():
+            self.folder.publish(file, name)
+        self.report.commit()
+        self.finished += 1
 
-    def _failed(self, error: ReproError) -> None:
-        print(f"error: {error}", file=sys.stderr)
-        self.failures += 1
+
+def _note(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Working on several items at once, in bounded memory and with the results in order."""
+"""A thread pool and a prefetching thread, which keep items in order and hold only a few at a time."""
 
 import queue
 import sys
@@ -15,25 +15,30 @@ R = TypeVar("R")
 
 
 def parallel_map(work: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R]:
-    """Like `map`, with the items produced ahead, and torch's CPU threads shared out between up to `most` of them.
+    """Like `map`, but work on up to `most` items at once, each with an equal share of torch's CPU threads.
 
-    On one image the threads wait for each other at every layer, and all but one of them for Python.
+    That is faster than all threads on one image, where they wait for each other after every layer and idle while
+    Python runs.
     """
     threads = torch.get_num_threads()
     most = min(len(items), most) if isinstance(items, Sized) else most
     workers = max(count for count in range(1, max(most, 1) + 1) if threads % count == 0)
 
     def take_share() -> None:
-        torch.get_num_threads()  # a thread's first use of torch would undo the next line
+        torch.get_num_threads()  # a thread's first call into torch resets its thread count, so make it now
         torch.set_num_threads(threads // workers)
 
     pool = ThreadPoolExecutor(workers, initializer=take_share)
+    abandoned = False
     try:
         with closing(prefetch((pool.submit(work, item) for item in items), 2 * workers)) as started:
             yield from (future.result() for future in started)
+    except (KeyboardInterrupt, GeneratorExit):
+        abandoned = True  # the caller must not wait for work that it no longer wants: one item can take minutes
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # the last number set is also that of every later thread
+        pool.shutdown(wait=not abandoned, cancel_futures=True)
+        torch.set_num_threads(threads)  # threads that start later inherit the count that was set last
 
 
 def prefetch(items: Iterable[T], depth: int) -> Generator[T, None, None]:
@@ -63,5 +68,5 @@ def prefetch(items: Iterable[T], depth: int) -> Generator[T, None, None]:
         abandoned.set()
         while not ready.empty():
             ready.get()
-        if not sys.is_finalizing():  # by then the thread can no longer run
+        if not sys.is_finalizing():  # while Python shuts down, a daemon thread never runs again
             thread.join()

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from converters import Solver
-from converters.files import write_atomically
+from converters.files import is_clutter, write_atomically
 from repro import machine
 from repro.detection.detector import Detector
 from repro.errors import ReproError
@@ -60,10 +60,11 @@ def open_solver(job: Job, run: RunFolder) -> Solver:
 
 
 def _require_free(job: Job, run: RunFolder) -> None:
+    """Refuse a folder that holds anything but this job's own run, or a run that never got going."""
     if run.info_file.exists():
         if run.read_info().key != job.info.key and _has_progressed(run):
             raise ReproError(f"{run.path}: holds a run of another net, other data or other settings; use a new folder")
-    elif run.path.exists() and any(path.name[0] != "." and path.suffix != ".lock" for path in run.path.iterdir()):
+    elif run.path.exists() and not all(is_clutter(path.name) or path.suffix == ".lock" for path in run.path.iterdir()):
         raise ReproError(f"{run.path}: is not empty and not a run folder; use a new folder")
 
 
@@ -132,7 +133,7 @@ def _finish(job: Job, run: RunFolder, solver: Solver, log: list[LogRow]) -> None
         )
         info = replace(info, count_threshold=best_count_threshold(samples, found, job.dataset.protocol))
     training = {
-        "seconds": round(log[-1].seconds, 1),
+        "seconds": round(log[-1].seconds if log else 0, 1),
         "precision": solver.precision,
         "hardware": machine.hardware(),
         "commit": machine.commit(),
@@ -141,5 +142,3 @@ def _finish(job: Job, run: RunFolder, solver: Solver, log: list[LogRow]) -> None
     }
     run.write_info(replace(info, training=training))
     shutil.rmtree(run.snapshots)
-    for path in run.path.glob(".partial-*"):  # what a killed process was writing
-        path.unlink()

@@ -109,8 +109,17 @@ def test_a_large_frame_is_tiled_at_the_trained_scale(trained, scenes):
 
 
 @pytest.mark.parametrize("net", ["bdig", "ganet"])
-def test_a_tiny_image(trained, net):
-    assert Detector.load(trained(net))(np.zeros((1, 3, 3), np.uint8), threshold=2).boxes.shape == (0, 4)
+def test_a_tiny_image(trained, scenes, net):
+    detector, sample = Detector.load(trained(net)), scenes.train[0]
+    for width, height in ((3, 1), (1, 900)):
+        boxes = detector(np.full((height, width, 3), 90, np.uint8), threshold=0).boxes
+        assert ((boxes >= 0) & (boxes <= [width, height] * 2)).all() and (boxes[:, 2:] > boxes[:, :2]).all()
+    hits = 0
+    for box in sample.boxes:  # each vehicle in a cut that is little larger than itself
+        left, top, right, bottom = (box + np.array([-12, -12, 12, 12])).clip(0).astype(int)
+        boxes = detector(sample.read()[top:bottom, left:right], threshold=0.05).boxes + [left, top] * 2
+        hits += any(np.abs(found - box).max() < 10 for found in boxes)
+    assert hits >= len(sample.boxes) / 2
 
 
 def test_reading_ahead_is_bounded_and_stops_when_abandoned():

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from converters import CaffeError, Net
+from converters import Net
 from repro import Detector
 from repro.errors import ReproError
 from repro.families.files import net_of_folder
@@ -60,13 +60,85 @@ def test_a_full_disk_leaves_the_last_snapshot_whole(scenes, tmp_path, monkeypatc
         return write(path, content)
 
     run, other = RunFolder(tmp_path / "run"), RunFolder(tmp_path / "other")
-    with monkeypatch.context() as patch, pytest.raises(CaffeError, match="No space left"):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
         patch.setattr(Path, "write_bytes", until_full)
         train(job(scenes), run, snapshot_seconds=0)
     assert latest_snapshot(run).stem == "snapshot_iter_3"
     train(job(scenes), run)
     train(job(scenes), other)
     assert run.weights.read_bytes() == other.weights.read_bytes()
+
+
+def stopped_run(scenes, folder):
+    """A run that was stopped just after its snapshot of iteration 4."""
+
+    def stop(solver):
+        if solver.iter == 4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(replace(job(scenes), after_step=stop), RunFolder(folder), snapshot_seconds=0)
+    return RunFolder(folder)
+
+
+def zero_a_block(path):
+    content = path.read_bytes()
+    start, length = len(content) // 2, min(len(content) // 4, 512)
+    path.write_bytes(content[:start] + bytes(length) + content[start + length :])
+    assert path.read_bytes() != content
+
+
+@pytest.fixture(scope="module")
+def unbroken_weights(scenes, tmp_path_factory):
+    run = RunFolder(tmp_path_factory.mktemp("unbroken"))
+    train(job(scenes), run)
+    return run.weights.read_bytes()
+
+
+def as_release_0_1(folder):
+    for path in {*folder.glob("*.sha256"), *folder.glob("*_3.*")}:
+        path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("change", "resumes_from"),
+    [
+        (lambda folder: zero_a_block(folder / "snapshot_iter_4.caffemodel"), 3),
+        (lambda folder: zero_a_block(folder / "snapshot_iter_4.solverstate"), 3),
+        (lambda folder: (folder / "snapshot_iter_4.solverstate").write_bytes(b""), 3),
+        (lambda folder: (folder / "snapshot_iter_4.caffemodel").unlink(), 3),
+        (lambda folder: zero_a_block(folder.parent / "log.csv"), 4),
+        (lambda folder: (folder / "snapshot_iter_4 (1).solverstate").write_text("a failed copy"), 4),
+        (lambda folder: (folder / "snapshot_iter_4.solverstate").rename(folder / "snapshot_iter_4 2.solverstate"), 4),
+        (lambda folder: (folder / "snapshot_iter_best.solverstate").touch(), 4),
+        (as_release_0_1, 4),
+    ],
+)
+def test_a_run_resumes_from_its_latest_intact_snapshot(
+    change, resumes_from, scenes, unbroken_weights, tmp_path, capsys
+):
+    run, steps = stopped_run(scenes, tmp_path), []
+    assert sorted(path.stem for path in run.snapshots.iterdir()) == ["snapshot_iter_3"] * 3 + ["snapshot_iter_4"] * 3
+    change(run.snapshots)
+    train(replace(job(scenes), after_step=lambda solver: steps.append(solver.iter)), run, snapshot_seconds=0)
+    assert steps[0] == resumes_from + 1 and run.weights.read_bytes() == unbroken_weights
+    assert ("iteration 4 is damaged" in capsys.readouterr().err) == (resumes_from == 3)
+
+
+def test_a_run_whose_snapshots_are_all_damaged_is_not_overwritten(scenes, tmp_path):
+    run = stopped_run(scenes, tmp_path)
+    for path in run.snapshots.glob("*.caffemodel"):
+        zero_a_block(path)
+    with pytest.raises(ReproError, match="every snapshot is damaged"):
+        train(job(scenes), run)
+    assert len(list(run.snapshots.iterdir())) == 6
+
+
+def test_a_folder_with_only_a_file_managers_files_is_empty(scenes, tmp_path):
+    for name in (".DS_Store", "Thumbs.db", "desktop.ini"):
+        (tmp_path / name).touch()
+    train(job(scenes, iterations=1), RunFolder(tmp_path))
+    assert RunFolder(tmp_path).finished
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(scenes, tmp_path):
