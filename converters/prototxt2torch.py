@@ -53,12 +53,16 @@ def prototxt2torch(
         list[str] | None, Option(metavar="[NAME=]N,C,H,W", help="An input's shape. Repeat it for several.")
     ] = None,
     output: Annotated[
-        list[str] | None, Option(metavar="BLOB", help="A blob to give in place of the net's outputs. Repeatable.")
+        list[str] | None,
+        Option(metavar="BLOB", help="Make this blob an output, in place of the net's own. Repeatable."),
     ] = None,
     phase: Annotated[
-        Phase | None, Option(case_sensitive=False, help="TEST, unless the net has inputs in TRAIN only.")
+        Phase | None,
+        Option(case_sensitive=False, help="The default is TEST, or TRAIN for a net that has inputs only there."),
     ] = None,
-    stage: Annotated[list[str] | None, Option(metavar="NAME", help="A stage for the net's rules. Repeatable.")] = None,
+    stage: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A stage for include and exclude rules. Repeatable.")
+    ] = None,
     level: Annotated[
         int | None, Option(metavar="N", help="The level for the net's rules, in place of its own.")
     ] = None,

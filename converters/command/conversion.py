@@ -1,6 +1,7 @@
 """What the prototxt2torch command does, once its arguments are read."""
 
 import importlib.util
+import logging
 import math
 import re
 import sys
@@ -70,6 +71,7 @@ def convert(request: Request) -> None:
         if request.onnx:
             from converters.export.onnx_model import export_onnx
 
+            logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists every operator of an absent torchvision
             report = export_onnx(net, scratch / ONNX_FILE, outputs)
             sizes = f"any {', '.join(report.free_axes)}" if report.free_axes else "the input shapes above"
             lines.append(f"Wrote {request.folder / ONNX_FILE} for {sizes}; {_difference(report.difference)}")
@@ -124,7 +126,7 @@ def _load(request: Request) -> Net:
 
 
 def _input_shapes(arguments: Sequence[str], inputs: Sequence[str]) -> dict[str, Shape]:
-    """From "1,3,224,224", which goes to the next input, or "data=1,3,224,224"."""
+    """Parse "data=1,3,224,224", or "1,3,224,224" for the first input that has no shape yet."""
     shapes: dict[str, Shape] = {}
     for argument in arguments:
         name, _, sizes = argument.rpartition("=")
@@ -139,7 +141,7 @@ def _input_shapes(arguments: Sequence[str], inputs: Sequence[str]) -> dict[str, 
 
 
 def _runnable_outputs(net: Net) -> list[str]:
-    """The net's outputs, with the detections in place of an evaluation whose list of image sizes is absent."""
+    """The net's outputs. A DetectionEvaluate whose name_size_file is absent gives way to the detections it reads."""
     substitutes = {
         node.tops[0]: node.bottoms[0]
         for node in net.nodes

@@ -1,4 +1,4 @@
-"""A net and its weights, described for people."""
+"""The table of layers, and the lines on inputs, outputs and weights, that the command prints."""
 
 from collections.abc import Iterable, Sequence
 

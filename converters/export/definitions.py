@@ -1,4 +1,4 @@
-"""The source of the classes that a model needs, with everything that they need in turn."""
+"""Copies into model.py the source of the layers' classes, and of the functions and constants that those use."""
 
 import ast
 import inspect
@@ -22,12 +22,12 @@ _TEMPLATE_IMPORTS = (
 
 
 class Definitions:
-    """Collects imports and top-level statements. A class that cannot be carried over is a ValueError."""
+    """Collects imports and top-level statements. A definition that cannot be copied raises ValueError."""
 
     def __init__(self) -> None:
         self.imports = set(_TEMPLATE_IMPORTS)
         self.statements: list[str] = []  # each after those that it uses
-        self._meanings: dict[str, object] = dict.fromkeys(_TEMPLATE_NAMES)
+        self._bindings: dict[str, object] = dict.fromkeys(_TEMPLATE_NAMES)
 
     def name_of(self, definition: Any) -> str:
         name = definition.__qualname__
@@ -40,7 +40,7 @@ class Definitions:
         return name
 
     def import_lines(self) -> list[str]:
-        """Merged and sorted, with the standard library's first."""
+        """The import statements, merged and sorted, with the standard library's first."""
         members: dict[str, list[str]] = {}
         for line in sorted(self.imports):
             head, _, member = line.rpartition("import ") if line.startswith("from") else (line, "", "")
@@ -54,8 +54,8 @@ class Definitions:
         if name not in vars(module):
             return  # a built-in
         value = vars(module)[name]
-        if name in self._meanings:
-            if self._meanings[name] is not value:
+        if name in self._bindings:
+            if self._bindings[name] is not value:
                 raise ValueError(f"two definitions are named {name}; rename the one in {module.__name__}")
             return
         if name not in _top_level(module):
@@ -64,7 +64,7 @@ class Definitions:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             self._add_import(module, name, statement)
             return
-        self._meanings[name] = value
+        self._bindings[name] = value
         if text is None:
             raise ValueError(f"{name} imports from {_PACKAGE} as it runs")
         for used in _globals_of(symtable.symtable(text, name, "exec")):
@@ -79,7 +79,7 @@ class Definitions:
             origin = ".".join(filter(None, [(module.__package__ or "").rsplit(".", level - 1)[0], origin]))
         if origin.partition(".")[0] not in (_PACKAGE, module.__name__.partition(".")[0]):
             self.imports.add(f"from {origin} " * isinstance(statement, ast.ImportFrom) + f"import {ast.unparse(alias)}")
-            self._meanings[name] = vars(module)[name]
+            self._bindings[name] = vars(module)[name]
         elif isinstance(vars(module)[name], ModuleType) or alias.asname:
             raise ValueError(f"it uses {name} of {origin}; import the definitions themselves, under their own names")
         else:
@@ -92,7 +92,7 @@ def _bound_name(alias: ast.alias) -> str:
 
 @cache
 def _top_level(module: ModuleType) -> dict[str, tuple[ast.stmt, str | None]]:
-    """The statement that binds each name, and its text unless that would need this package."""
+    """Find the statement that binds each name, with its text, or None for one that imports from this package."""
     try:
         source = inspect.getsource(module)
     except (OSError, TypeError):

@@ -1,4 +1,4 @@
-"""Filling an output folder with finished files, without costing the user one of theirs."""
+"""Writing several files to a folder: all of them or none, and without overwriting the user's own."""
 
 import filecmp
 from collections.abc import Iterator

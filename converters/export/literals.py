@@ -1,4 +1,4 @@
-"""Values and names as Python source. Whatever a prototxt says ends up in a literal or a cleaned name, never as code."""
+"""Values and names as Python source. A prototxt's text becomes a literal or a cleaned name, and never code."""
 
 import inspect
 import json
@@ -29,7 +29,7 @@ class Identifiers:
 
 
 def literal(value: Any, name_of: Callable[[Any], str] | None = None) -> str:
-    """`name_of` names a class or function. A value with no literal form is a ValueError."""
+    """Write a value as source, or raise ValueError. `name_of` gives the name to use for a class or function."""
     match value:
         case None | bool() | int():
             return repr(value)
@@ -53,9 +53,9 @@ def literal(value: Any, name_of: Callable[[Any], str] | None = None) -> str:
 
 
 def call(build: partial[Any], name_of: Callable[[Any], str]) -> str:
-    """The call that `build` stands for, less the keywords that repeat a default."""
+    """Write `build` as a call, leaving out the keyword arguments that have their default value."""
     parameters = inspect.signature(build.func).parameters
-    # A bare True or None says nothing, so from the first one on the arguments get their names.
+    # A positional True or None is hard to read, so from the first such argument on, all are written as keywords.
     names = [name for name, parameter in parameters.items() if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
     cryptic = (
         i for i, value in enumerate(build.args) if isinstance(value, bool | None) and len(build.args) <= len(names)

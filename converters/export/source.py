@@ -12,10 +12,10 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from converters.errors import CaffeError, first_line
+from converters.export.checking import inference_graph, largest_difference, run_sample, sample_inputs, with_batch
 from converters.export.definitions import Definitions
 from converters.export.literals import Identifiers, call, literal
-from converters.export.subnet import Subnet, largest_difference, run_sample, sample_inputs, with_batch
-from converters.graph.node import Node
+from converters.graph import Graph, Node
 from converters.layers.linear import InnerProduct
 from converters.net import Net
 
@@ -62,29 +62,28 @@ def loss(outputs: dict[str, Tensor]) -> Tensor:
 
 def export_source(net: Net, folder: Path, outputs: Sequence[str] | None = None) -> float:
     """Write the two files. Returns their largest difference from the net, as a share of a blob's magnitude."""
-    subnet = Subnet(net, outputs)
-    text, weights = _Writer(net, subnet).write()
+    graph = inference_graph(net, outputs)
+    text, weights = _Writer(net, graph).write()
     folder.mkdir(parents=True, exist_ok=True)
     (folder / SOURCE_FILE).write_text(text, encoding="utf-8")
     save_file(weights, folder / WEIGHTS_FILE)
-    (folder / WEIGHTS_FILE).chmod((folder / SOURCE_FILE).stat().st_mode)  # safetensors leaves it to the owner alone
-    shapes = with_batch(subnet.inputs, 1)
+    (folder / WEIGHTS_FILE).chmod((folder / SOURCE_FILE).stat().st_mode)  # safetensors makes it private
+    shapes = with_batch(graph.inputs, 1)
     try:
-        expected = run_sample(Subnet(net, outputs), shapes)
-    except CaffeError:  # the net holds its batch size
-        shapes = subnet.inputs
-        expected = run_sample(subnet, shapes)
+        expected = run_sample(inference_graph(net, outputs), shapes)
+    except CaffeError:  # the net takes its declared batch size only
+        shapes = dict(graph.inputs)
+        expected = run_sample(graph, shapes)
     try:
         with torch.no_grad(), torch.random.fork_rng([]):
-            actual = import_model(folder).load().eval()(*sample_inputs(shapes))
-        pairs = zip(subnet.outputs, expected, strict=True)
-        return float(np.max([largest_difference(name, blob, actual[name]) for name, blob in pairs]))
+            actual = import_model(folder).load().eval()(*sample_inputs(shapes).values())
+        return float(np.max([largest_difference(name, blob, actual[name]) for name, blob in expected.items()]))
     except Exception as error:  # it runs a user's classes
         raise CaffeError(f"{net.path}: the written source fails its check: {first_line(error)}") from error
 
 
 def import_model(folder: Path) -> ModuleType:
-    """The folder's model.py as a module, without leaving a __pycache__ there."""
+    """Import the folder's model.py, without leaving a __pycache__ there."""
     module = ModuleType("model")
     module.__file__ = str(folder / SOURCE_FILE)
     exec(compile((folder / SOURCE_FILE).read_bytes(), module.__file__, "exec"), vars(module))
@@ -92,30 +91,30 @@ def import_model(folder: Path) -> ModuleType:
 
 
 class _Writer:
-    def __init__(self, net: Net, subnet: Subnet) -> None:
-        self.net, self.subnet, self.definitions = net, subnet, Definitions()
+    def __init__(self, net: Net, graph: Graph) -> None:
+        self.net, self.graph, self.definitions = net, graph, Definitions()
         self.attributes = Identifiers(dir(nn.Module()), "layer")
         variables = Identifiers(["self"], "blob")
-        blobs = dict.fromkeys([*subnet.inputs, *(top for node in subnet.nodes for top in node.tops)])
+        blobs = dict.fromkeys([*graph.inputs, *(top for node in graph.nodes for top in node.tops)])
         # Names that need no cleaning go first, so that they stay as they are.
         self.variables = {name: variables.new(name) for name in sorted(blobs, key=lambda name: not name.isidentifier())}
         self.modules: list[str] = []
         self.steps: list[str] = []
         self.own_modes: list[str] = []  # for layers that state another phase than the net's
-        self.blobs: dict[Tensor, str] = {}  # each with its first attribute path
+        self.blobs: dict[Tensor, str] = {}  # the attribute that first holds each blob
 
     def write(self) -> tuple[str, dict[str, Tensor]]:
-        subnet, losses = self.subnet, {k: v for k, v in self.net.loss_weights.items() if k in self.subnet.outputs}
-        for node in subnet.nodes:
+        graph, losses = self.graph, {k: v for k, v in self.net.loss_weights.items() if k in self.graph.outputs}
+        for node in graph.nodes:
             if node.module is not None:
                 self._add(node, node.module)
-        results = ", ".join(f"{literal(name)}: {self.variables[name]}" for name in subnet.outputs)
+        results = ", ".join(f"{literal(name)}: {self.variables[name]}" for name in graph.outputs)
         constants = {
-            "INPUT_SHAPES": dict(subnet.inputs),
+            "INPUT_SHAPES": dict(graph.inputs),
             "PREPROCESSING": self._preprocessing(),
             "LOSS_WEIGHTS": losses,
         }
-        inputs, statements = [self.variables[name] for name in subnet.inputs], self.definitions.statements
+        inputs, statements = [self.variables[name] for name in graph.inputs], self.definitions.statements
         definitions = ["# The layers that torch lacks or computes differently.", *statements] if statements else []
         text = _TEMPLATE.format(
             example=", ".join(inputs),
@@ -133,8 +132,8 @@ class _Writer:
         return text, {path: blob.detach().float().contiguous() for blob, path in self.blobs.items()}
 
     def _preprocessing(self) -> Mapping[str, object]:
-        """Each data layer's transform_param, for the reader."""
-        protos = [node.layer.proto for node in self.subnet.nodes if node.module is None]
+        """Each data layer's transform_param, which model.py states but does not apply."""
+        protos = [node.layer.proto for node in self.graph.nodes if node.module is None]
         return {
             x.top[0]: MessageToDict(x.transform_param, preserving_proto_field_name=True)
             for x in protos

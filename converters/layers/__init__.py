@@ -23,9 +23,13 @@ from converters.layers.matching import pad_labels
 from converters.layers.multibox_loss import MultiBoxLoss
 from converters.layers.prior_box import prior_sizes
 from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.rows import DetectionRows, LabelRows
+from converters.layers.standard_operator import standard_operator
 
 __all__ = [
     "DetectionOutput",
+    "DetectionRows",
+    "LabelRows",
     "Layer",
     "MultiBoxLoss",
     "Translation",
@@ -35,4 +39,5 @@ __all__ = [
     "pairwise_iou",
     "prior_sizes",
     "register_layer",
+    "standard_operator",
 ]

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from converters.layers.fillers import filler_or
-from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.registry import Layer, Translation, register_layer, regular
 
 
 class Power(nn.Module):
-    """(shift + scale x) ** power."""
+    """Computes (shift + scale * x) ** power."""
 
     def __init__(self, power: float = 1.0, scale: float = 1.0, shift: float = 0.0) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class Swish(nn.Module):
 
 
 class SharedPReLU(nn.Module):
-    """PReLU with one slope, which Caffe stores without axes."""
+    """PReLU with one slope for all channels, which Caffe stores as a scalar."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -82,20 +82,20 @@ def relu(layer: Layer) -> Translation:
     slope = layer.proto.relu_param.negative_slope
     in_place = layer.proto.top == layer.proto.bottom
     build: partial[Any] = partial(nn.LeakyReLU, slope) if slope else partial(nn.ReLU)
-    return Translation(build, layer.shapes, backward_reads_top=in_place)
+    return regular(build, layer.shapes, backward_reads_top=in_place, needs_float32=False)
 
 
 @register_layer("ReLU6", note="From the MobileNet forks.")
 def relu6(layer: Layer) -> Translation:
     layer.refuse(layer.proto.relu_param, "negative_slope")
-    return Translation(partial(nn.ReLU6), layer.shapes)
+    return regular(partial(nn.ReLU6), layer.shapes)
 
 
 @register_layer("Clip")
 def clip(layer: Layer) -> Translation:
     param = layer.proto.clip_param
     layer.require(param.min < param.max, "clip_param needs min < max")
-    return Translation(partial(nn.Hardtanh, param.min, param.max), layer.shapes)
+    return regular(partial(nn.Hardtanh, param.min, param.max), layer.shapes)
 
 
 @register_layer("PReLU")
@@ -103,62 +103,62 @@ def prelu(layer: Layer) -> Translation:
     param = layer.proto.prelu_param
     channels = layer.shape[layer.axis(1)]
     build: partial[Any] = partial(SharedPReLU) if param.channel_shared else partial(nn.PReLU, channels)
-    return Translation(build, layer.shapes, [filler_or(param, "filler", 0.25)])
+    return regular(build, layer.shapes, [filler_or(param, "filler", 0.25)])
 
 
 @register_layer("ELU")
 def elu(layer: Layer) -> Translation:
-    return Translation(partial(nn.ELU, layer.proto.elu_param.alpha), layer.shapes, backward_reads_top=True)
+    return regular(partial(nn.ELU, layer.proto.elu_param.alpha), layer.shapes, backward_reads_top=True)
 
 
 @register_layer("Sigmoid")
 def sigmoid(layer: Layer) -> Translation:
-    return Translation(partial(nn.Sigmoid), layer.shapes, backward_reads_top=True)
+    return regular(partial(nn.Sigmoid), layer.shapes, backward_reads_top=True)
 
 
 @register_layer("TanH")
 def tanh(layer: Layer) -> Translation:
-    return Translation(partial(nn.Tanh), layer.shapes, backward_reads_top=True)
+    return regular(partial(nn.Tanh), layer.shapes, backward_reads_top=True)
 
 
 @register_layer("Swish")
 def swish(layer: Layer) -> Translation:
-    return Translation(partial(Swish, layer.proto.swish_param.beta), layer.shapes, backward_reads_top=True)
+    return regular(partial(Swish, layer.proto.swish_param.beta), layer.shapes, backward_reads_top=True)
 
 
 @register_layer("BNLL")
 def bnll(layer: Layer) -> Translation:
-    return Translation(partial(nn.Softplus), layer.shapes)
+    return regular(partial(nn.Softplus), layer.shapes)
 
 
 @register_layer("AbsVal")
 def absval(layer: Layer) -> Translation:
-    return Translation(partial(AbsVal), layer.shapes)
+    return regular(partial(AbsVal), layer.shapes)
 
 
 @register_layer("Threshold")
 def threshold(layer: Layer) -> Translation:
-    return Translation(partial(Threshold, layer.proto.threshold_param.threshold), layer.shapes)
+    return regular(partial(Threshold, layer.proto.threshold_param.threshold), layer.shapes, discrete=True)
 
 
 @register_layer("Power")
 def power(layer: Layer) -> Translation:
     param = layer.proto.power_param
-    return Translation(partial(Power, power=param.power, scale=param.scale, shift=param.shift), layer.shapes)
+    return regular(partial(Power, power=param.power, scale=param.scale, shift=param.shift), layer.shapes)
 
 
 @register_layer("Exp")
 def exp(layer: Layer) -> Translation:
     param = layer.proto.exp_param
     factor = _log_base(layer, param.base)
-    return Translation(partial(Exp, param.scale * factor, param.shift * factor), layer.shapes, backward_reads_top=True)
+    return regular(partial(Exp, param.scale * factor, param.shift * factor), layer.shapes, backward_reads_top=True)
 
 
 @register_layer("Log")
 def log(layer: Layer) -> Translation:
     param = layer.proto.log_param
     layer.require(param.base != 1, "base cannot be 1")
-    return Translation(partial(Log, param.scale, param.shift, _log_base(layer, param.base)), layer.shapes)
+    return regular(partial(Log, param.scale, param.shift, _log_base(layer, param.base)), layer.shapes)
 
 
 def _log_base(layer: Layer, base: float) -> float:
@@ -170,10 +170,10 @@ def _log_base(layer: Layer, base: float) -> float:
 def dropout(layer: Layer) -> Translation:
     ratio = layer.proto.dropout_param.dropout_ratio
     layer.require(0 <= ratio < 1, "dropout_ratio must be at least 0 and below 1")
-    return Translation(partial(nn.Dropout, ratio), layer.shapes)
+    return regular(partial(nn.Dropout, ratio), layer.shapes, needs_float32=False)
 
 
 @register_layer("Softmax")
 def softmax(layer: Layer) -> Translation:
     axis = layer.axis(layer.proto.softmax_param.axis)
-    return Translation(partial(nn.Softmax, dim=axis), layer.shapes, backward_reads_top=True)
+    return regular(partial(nn.Softmax, dim=axis), layer.shapes, backward_reads_top=True)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from converters.formats.schema import Message, enum_name
 from converters.layers.fillers import filler_or
-from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
+from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer, regular
 
 
 class Eltwise(nn.Module):
@@ -17,10 +17,10 @@ class Eltwise(nn.Module):
         self.operation, self.coefficients = operation, coefficients
 
     def forward(self, *bottoms: Tensor) -> Tensor:
-        if any(x.shape != bottoms[0].shape for x in bottoms):
+        if any(x.shape != bottoms[0].shape for x in bottoms[1:]):
             raise ValueError(f"the bottoms differ in shape: {[tuple(x.shape) for x in bottoms]}")
         if self.operation == "MAX":
-            # On a tie, Caffe's gradient goes to the second of the first two bottoms, and then stays.
+            # In Caffe's gradient, the second bottom wins a tie with the first, and later bottoms lose their ties.
             first = torch.where(bottoms[0] > bottoms[1], bottoms[0], bottoms[1])
             return reduce(lambda best, x: torch.where(x > best, x, best), bottoms[2:], first)
         if self.coefficients:
@@ -29,7 +29,7 @@ class Eltwise(nn.Module):
 
 
 def align(operand: Tensor, x: Tensor, axis: int) -> Tensor:
-    """Line `operand` up with the axes of `x` from `axis` on."""
+    """Reshape `operand` so that it broadcasts against `x`, with its first axis on `axis`."""
     if operand.ndim == 0:
         return operand
     if operand.shape != x.shape[axis : axis + operand.ndim]:
@@ -38,7 +38,7 @@ def align(operand: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 class Scale(nn.Module):
-    """x times a learned weight (or a second bottom, where `learned` is false), plus an optional bias."""
+    """Multiplies by a learned weight (or by a second bottom, if `learned` is false), and may add a bias."""
 
     def __init__(self, shape: tuple[int, ...], axis: int = 1, bias: bool = False, learned: bool = True) -> None:
         super().__init__()
@@ -85,17 +85,13 @@ class ArgMax(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows, axis = (x.reshape(x.shape[0], 1, -1), 2) if self.axis is None else (x, self.axis)
         # Among equal values Caffe lists the highest index first.
-        values, from_end = self.largest(rows.flip(axis), axis)
+        ranked = rows.flip(axis).sort(dim=axis, descending=True, stable=True)
+        values, from_end = (part.narrow(axis, 0, self.top_k) for part in ranked)
         indices = (rows.shape[axis] - 1 - from_end).to(x.dtype)
         if self.axis is not None:
             return values if self.values else indices
         top = torch.cat([indices, values], 1) if self.values else indices
         return top.reshape(*top.shape, *[1] * (x.ndim - 3))
-
-    def largest(self, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-        """Like topk, with equal values kept in their order."""
-        values, indices = x.sort(dim=axis, descending=True, stable=True)
-        return values.narrow(axis, 0, self.top_k), indices.narrow(axis, 0, self.top_k)
 
 
 class Parameter(nn.Module):
@@ -115,7 +111,7 @@ def eltwise(layer: Layer) -> Translation:
     layer.require(len(param.coeff) in (0, len(layer.shapes)), "needs one coeff for each bottom")
     layer.require(operation != "PROD" or not param.coeff, "PROD takes no coeff")
     coefficients = {"coefficients": tuple(param.coeff)} if param.coeff and operation == "SUM" else {}
-    return Translation(partial(Eltwise, operation, **coefficients), [layer.shape])
+    return regular(partial(Eltwise, operation, **coefficients), [layer.shape], needs_float32=False)
 
 
 def _operand(layer: Layer, param: Message) -> tuple[Shape, int]:
@@ -136,28 +132,33 @@ def scale(layer: Layer) -> Translation:
     shape, axis = _operand(layer, param)
     learned = len(layer.shapes) == 1
     fillers = [filler_or(param, "filler", 1), param.bias_filler] if learned else [param.bias_filler]
-    return Translation(partial(Scale, shape, axis=axis, bias=param.bias_term, learned=learned), [layer.shape], fillers)
+    build = partial(Scale, shape, axis=axis, bias=param.bias_term, learned=learned)
+    return regular(
+        build, [layer.shape], fillers, any_image_size=axis + len(shape) <= 2 or not (learned or param.bias_term)
+    )
 
 
 @register_layer("Bias", bottoms=(1, 2))
 def bias(layer: Layer) -> Translation:
     param = layer.proto.bias_param
     shape, axis = _operand(layer, param)
-    return Translation(partial(Bias, shape, axis=axis, learned=len(layer.shapes) == 1), [layer.shape], [param.filler])
+    learned = len(layer.shapes) == 1
+    build = partial(Bias, shape, axis=axis, learned=learned)
+    return regular(build, [layer.shape], [param.filler], any_image_size=axis + len(shape) <= 2 or not learned)
 
 
 @register_layer("Axpy", bottoms=3, note="From SENet: a * x + y.")
 def axpy(layer: Layer) -> Translation:
     a, x, y = layer.shapes[0], layer.image_shape(1), layer.shapes[2]
     layer.require(x == y and a in (x[:2], (*x[:2], 1, 1)), f"the bottoms do not fit a * x + y: {list(layer.shapes)}")
-    return Translation(partial(Axpy), [x])
+    return regular(partial(Axpy), [x])
 
 
 @register_layer("Reduction")
 def reduction(layer: Layer) -> Translation:
     param = layer.proto.reduction_param
     axis = layer.axis(param.axis)
-    return Translation(partial(Reduction, enum_name(param, "operation"), axis, param.coeff), [layer.shape[:axis]])
+    return regular(partial(Reduction, enum_name(param, "operation"), axis, param.coeff), [layer.shape[:axis]])
 
 
 @register_layer("ArgMax")
@@ -170,10 +171,10 @@ def argmax(layer: Layer) -> Translation:
     else:
         choices, shape = layer.shape[axis], (*layer.shape[:axis], param.top_k, *layer.shape[axis + 1 :])
     layer.require(0 < param.top_k <= choices, f"top_k must be between 1 and {choices}")
-    return Translation(partial(ArgMax, param.top_k, values=param.out_max_val, axis=axis), [shape])
+    return regular(partial(ArgMax, param.top_k, values=param.out_max_val, axis=axis), [shape], discrete=True)
 
 
 @register_layer("Parameter", bottoms=0)
 def parameter(layer: Layer) -> Translation:
     shape = tuple(layer.proto.parameter_param.shape.dim)
-    return Translation(partial(Parameter, shape), [shape])
+    return regular(partial(Parameter, shape), [shape])

@@ -1,11 +1,11 @@
-"""Box arithmetic for the detection layers. Boxes are (..., 4) corners: xmin, ymin, xmax, ymax."""
+"""Box arithmetic for the detection layers. The last axis of a tensor of boxes is xmin, ymin, xmax, ymax."""
 
 import torch
 from torch import Tensor
 
 
 def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
-    """IoU of (..., A, 4) with (..., B, 4) as (..., A, B), in Caffe's order of operations: rounding decides ties."""
+    """The (..., A, B) IoUs of (..., A, 4) and (..., B, 4) boxes, rounded exactly as in Caffe so that ties agree."""
     ax1, ay1, ax2, ay2 = a.movedim(a.ndim - 1, 0).contiguous().unsqueeze(-1).unbind(0)
     bx1, by1, bx2, by2 = b.movedim(b.ndim - 1, 0).contiguous().unsqueeze(-2).unbind(0)
     width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).clamp_(min=0)
@@ -16,12 +16,12 @@ def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
 
 
 def split_priors(blob: Tensor) -> tuple[Tensor, Tensor]:
-    """A PriorBox blob as (P, 4) corners and (P, 4) variances."""
+    """Split PriorBox's blob into (P, 4) boxes and (P, 4) variances."""
     return blob[0, 0].reshape(-1, 4), blob[0, 1].reshape(-1, 4)
 
 
 def decode_boxes(offsets: Tensor, priors: Tensor, code: str) -> Tensor:
-    """Apply offsets, already multiplied by their variances, to priors."""
+    """Move the priors by offsets that are already multiplied by their variances. `code` is Caffe's code_type."""
     size = priors[..., 2:] - priors[..., :2]
     if code == "CORNER":
         return priors + offsets
@@ -33,7 +33,7 @@ def decode_boxes(offsets: Tensor, priors: Tensor, code: str) -> Tensor:
 
 
 def encode_boxes(boxes: Tensor, priors: Tensor, code: str) -> Tensor:
-    """The inverse of `decode_boxes`."""
+    """Find the offsets that `decode_boxes` turns into these boxes."""
     size = priors[..., 2:] - priors[..., :2]
     if code == "CORNER":
         return boxes - priors
@@ -48,7 +48,7 @@ def nms(boxes: Tensor, threshold: float, eta: float = 1.0) -> Tensor:
     remaining = torch.arange(len(boxes), device=boxes.device)
     kept = remaining[:0]
     while len(remaining):
-        # While eta still lowers the threshold, each kept box changes it; after that, whole blocks go at once.
+        # While eta lowers the threshold after each kept box, take one box at a time; otherwise a block of them.
         adapting = eta < 1 and threshold > 0.5
         count = 1 if adapting else 256
         block, remaining = remaining[:count], remaining[count:]

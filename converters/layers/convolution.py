@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from converters.formats.schema import Message
-from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
+from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer, regular
 from converters.layers.window import Window, compact, per_axis
 
 _CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
@@ -15,7 +15,7 @@ _DECONVOLUTIONS = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d, 3: nn.ConvTrans
 
 
 class EachBottom(nn.Module):
-    """One convolution applied to several bottoms, or over more than one leading (batch) axis."""
+    """Applies one convolution to several bottoms, or to a bottom with more than one batch axis."""
 
     def __init__(self, kind: type[nn.Module], axis: int, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ def _window(layer: Layer, param: Message, axes: int) -> Window:
 
 
 @register_layer("Convolution", "Deconvolution", bottoms=(1, MANY), tops=(1, MANY), note="One to three spatial axes.")
-@register_layer("ConvolutionDepthwise", note="Convolution with one group a channel.")
+@register_layer("ConvolutionDepthwise", note="Convolution with one group for each channel.")
 @register_layer("DepthwiseConvolution", note="Another fork's name for Convolution.")
 def convolution(layer: Layer) -> Translation:
     param = layer.proto.convolution_param
@@ -77,7 +77,7 @@ def convolution(layer: Layer) -> Translation:
     kind: Any = (_DECONVOLUTIONS if transposed else _CONVOLUTIONS)[len(size)]
     head: tuple[Any, ...] = (kind,) if axis == len(layer.shapes) == 1 else (EachBottom, kind, axis)
     positions = math.prod(layer.shape[:axis]) * math.prod(size if transposed else out) * len(layer.shapes)
-    return Translation(
+    return regular(
         partial(head[0], *head[1:], channels, param.num_output, compact(kernel), **keywords),
         [(*layer.shape[:axis], param.num_output, *out)] * len(layer.shapes),
         [param.weight_filler, param.bias_filler],
@@ -92,4 +92,4 @@ def im2col(layer: Layer) -> Translation:
     batch, channels, *_ = layer.image_shape()
     window = _window(layer, param, 2)
     shape = (batch, channels * math.prod(window.kernel), *window.output_size(layer.shape[2:]))
-    return Translation(partial(Im2col, *window), [shape])
+    return Translation(partial(Im2col, *window), [shape], any_image_size=True)

@@ -1,4 +1,4 @@
-"""DetectionEvaluate: which detections are true."""
+"""DetectionEvaluate: marks each detection as a true or a false positive."""
 
 from functools import partial
 
@@ -9,6 +9,7 @@ from converters.formats.files import locate
 from converters.formats.schema import enum_name
 from converters.layers.boxes import pairwise_iou
 from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.rows import DetectionRows, LabelRows
 
 
 class DetectionEvaluate(nn.Module):
@@ -36,32 +37,34 @@ class DetectionEvaluate(nn.Module):
     def forward(self, detections: Tensor, labels: Tensor) -> Tensor:
         if self.missing:
             raise ValueError(f"name_size_file {self.missing!r} was not found")
-        detections, labels = detections.reshape(-1, 7), labels.reshape(-1, 8)
-        labels = labels[labels[:, 0] >= 0]
-        classes = labels[:, 1].clamp(max=1) if self.classes == 2 else labels[:, 1]
-        ignored = (labels[:, 7] != 0) & (not self.count_difficult)
+        found, truth = DetectionRows.of(detections), LabelRows.of(labels)
+        truth = truth._replace(
+            label=truth.label.clamp(max=1) if self.classes == 2 else truth.label,
+            difficult=(truth.difficult != 0) & (not self.count_difficult),
+        ).select(truth.image >= 0)
         foreground = [label for label in range(self.classes) if label != self.background]
-        counts = [[-1, label, int(((classes == label) & ~ignored).sum()), -1, -1] for label in foreground]
+        counts = [[-1, label, int(((truth.label == label) & ~truth.difficult).sum()), -1, -1] for label in foreground]
         rows = [detections.new_tensor(counts)]
-        for image in detections[:, 0].unique():
-            found = detections[(detections[:, 0] == image) & (detections[:, 1] >= 0)]
-            found = found[found[:, 2].argsort(descending=True, stable=True)]
-            found = found[found[:, 1].argsort(stable=True)]
-            here = labels[:, 0] == image
-            rows.append(self.judge(found, labels[here, 3:7], classes[here], ignored[here]))
+        order = found.score.argsort(descending=True, stable=True)
+        order = order[found.label[order].argsort(stable=True)]
+        for image in found.image.unique():
+            here = order[(found.image[order] == image) & (found.label[order] >= 0)]
+            verdicts = self.judge(found.boxes[here], found.label[here], truth.select(truth.image == image))
+            rows.append(torch.stack([found.image[here], found.label[here], found.score[here], *verdicts], 1))
             self.images_seen += 1
         return torch.cat(rows)[None, None]
 
-    def judge(self, found: Tensor, boxes: Tensor, classes: Tensor, ignored: Tensor) -> Tensor:
-        if not len(boxes) or not len(found):
-            return torch.cat([found[:, :3], found.new_tensor([0, 1]).expand(len(found), 2)], 1)
-        overlaps = pairwise_iou(self.measured(found[:, 3:]), self.measured(boxes))
-        best, box = overlaps.masked_fill(found[:, 1:2] != classes, -1).max(1)
+    def judge(self, boxes: Tensor, labels: Tensor, truth: LabelRows) -> tuple[Tensor, Tensor]:
+        """Which of one image's detections, given in falling order of score, are true and which false positives."""
+        if not len(boxes) or not len(truth.boxes):
+            return torch.zeros_like(labels), torch.ones_like(labels)
+        overlaps = pairwise_iou(self.measured(boxes), self.measured(truth.boxes))
+        best, box = overlaps.masked_fill(labels[:, None] != truth.label, -1).max(1)
         hit = best >= self.threshold
-        claims = nn.functional.one_hot(box, len(boxes)) * hit[:, None]
+        claims = nn.functional.one_hot(box, len(truth.boxes)) * hit[:, None]
         first = hit & (claims.cumsum(0).gather(1, box[:, None])[:, 0] == 1)
-        counted = ~(hit & ignored[box])
-        return torch.cat([found[:, :3], torch.stack([first & counted, ~first & counted], 1)], 1)
+        counted = ~(hit & truth.difficult[box])
+        return first & counted, ~first & counted
 
     def measured(self, boxes: Tensor) -> Tensor:
         if not self.sizes:
@@ -86,4 +89,4 @@ def detection_evaluate(layer: Layer) -> Translation:
         sizes=tuple((int(height), int(width)) for *_, height, width in map(str.split, filter(str.strip, lines))),
         missing="" if path else param.name_size_file,
     )
-    return Translation(build, [(1, 1, param.num_classes, 5)])
+    return Translation(build, [(1, 1, param.num_classes, 5)], onnx_form=None)

@@ -8,13 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from converters.formats.schema import enum_name, optional
-from converters.layers.boxes import decode_boxes, nms, split_priors
+from converters.layers.boxes import decode_boxes, nms, pairwise_iou, split_priors
 from converters.layers.prior_box import check_priors
 from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.rows import DetectionRows
+from converters.layers.standard_operator import standard_operator
+
+_MOST_ETA_STEPS = 100  # ONNX gets a few operators for each
 
 
 def detection_rows(rows: list[Tensor], images: int, like: Tensor) -> Tensor:
-    """(K, 7) rows as Caffe's (1, 1, K, 7) blob. A batch without detections gets a row of -1 for each image."""
+    """Join rows into Caffe's (1, 1, K, 7) blob. A batch without detections gets a row of -1 for each image."""
     if sum(len(part) for part in rows):
         return torch.cat(rows)[None, None]
     return like.new_tensor([[image] + [-1] * 6 for image in range(images)])[None, None]
@@ -22,7 +26,7 @@ def detection_rows(rows: list[Tensor], images: int, like: Tensor) -> Tensor:
 
 @dataclass(eq=False)
 class DetectionOutput(nn.Module):
-    """Gives rows of image, class, score and corners, ordered by image, class and falling score."""
+    """Gives a blob of `DetectionRows`, ordered by image, class and falling score."""
 
     classes: int
     background: int
@@ -41,7 +45,7 @@ class DetectionOutput(nn.Module):
     def decode(
         self, loc: Tensor, conf: Tensor, priors: Tensor, arm_conf: Tensor | None = None, arm_loc: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Boxes as (N, P, 1 or classes, 4) and scores as (N, P, classes)."""
+        """Returns (N, P, 1 or classes, 4) boxes and (N, P, classes) scores for the P priors."""
         anchors, variances = (part[:, None] for part in split_priors(priors))
         variances = torch.ones_like(variances) if self.variance_in_target else variances
         grid = (loc.shape[0], anchors.shape[0])
@@ -54,7 +58,7 @@ class DetectionOutput(nn.Module):
         return decode_boxes(loc.reshape(*grid, -1, 4) * variances, anchors, self.code), scores
 
     def select(self, image: int, boxes: Tensor, scores: Tensor) -> Tensor:
-        """One image's rows."""
+        """Threshold and suppress one image's boxes, and return the (K, 7) rows of those that are left."""
         found = [boxes.new_zeros(0, 7)]
         for label in range(self.classes):
             if label == self.background:
@@ -63,16 +67,73 @@ class DetectionOutput(nn.Module):
             best, order = scores[candidates, label].sort(descending=True, stable=True)
             corners = boxes[candidates[order[: self.top_k]], label % boxes.shape[1]]
             kept = nms(corners, self.nms_threshold, self.eta)
-            ids = corners.new_tensor([image, label]).expand(len(kept), 2)
-            found.append(torch.cat([ids, best[kept, None], corners[kept]], 1))
+            ids = corners.new_tensor([[image], [label]]).expand(2, len(kept))
+            found.append(DetectionRows(ids[0], ids[1], best[kept], corners[kept]).stack())
         rows = torch.cat(found)
-        return rows[rows[:, 2].argsort(descending=True, stable=True)[: self.keep_top_k].sort().values]
+        return rows[DetectionRows.of(rows).score.argsort(descending=True, stable=True)[: self.keep_top_k].sort().values]
 
     @torch.no_grad()
     def forward(self, *bottoms: Tensor) -> Tensor:
         boxes, scores = self.decode(*bottoms)
         rows = [self.select(image, boxes[image], scores[image]) for image in range(len(boxes))]
         return detection_rows(rows, len(boxes), boxes)
+
+
+class OnnxDetectionOutput(nn.Module):
+    """Decodes as the layer does, and selects without Python loops, around ONNX's NonMaxSuppression."""
+
+    def __init__(self, layer: DetectionOutput) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, *bottoms: Tensor) -> Tensor:
+        layer = self.layer
+        boxes, scores = layer.decode(*bottoms)
+        images, priors = scores.shape[0], int(scores.shape[1])
+        labels = torch.tensor([label for label in range(layer.classes) if label != layer.background])
+        count = priors if layer.top_k is None else min(layer.top_k, priors)
+        scores, order = scores.index_select(2, labels).transpose(1, 2).topk(count)  # (N, labels, count)
+        first_box = (torch.arange(images)[:, None, None] * priors + order) * boxes.shape[2]
+        boxes = boxes.reshape(-1, 4)[first_box + labels[:, None] % int(boxes.shape[2])]
+        kept = self.survivors(boxes.reshape(-1, count, 4), scores.reshape(-1, 1, count)).reshape(images, -1)
+        scores, boxes = scores.reshape(images, -1), boxes.reshape(-1, 4)
+        if layer.keep_top_k is not None and layer.keep_top_k < count * len(labels):
+            best = scores.masked_fill(kept == 0, -math.inf).topk(layer.keep_top_k).indices
+            kept = kept * torch.zeros_like(kept).scatter(1, best, torch.ones_like(best))
+        found = kept.reshape(-1).nonzero()[:, 0]
+        image, label = found // (count * len(labels)), labels[found // count % len(labels)]
+        rows = DetectionRows(image.float(), label.float(), scores.reshape(-1)[found], boxes[found]).stack()
+        # A batch without detections gets a row of -1 for each image.
+        empty = torch.cat([torch.arange(images).float()[:, None], -torch.ones(images, 6)], 1)
+        return torch.cat([rows, empty[: images * (kept.sum() == 0).long()]])[None, None]
+
+    def survivors(self, boxes: Tensor, scores: Tensor) -> Tensor:
+        """Suppress within each list of (L, K, 4) boxes. Returns L K values: 1 for a box that is kept, else 0."""
+        # ONNX would swap the corners of a box with xmax < xmin; in Caffe such a box overlaps nothing.
+        boxes = torch.cat([boxes[..., :2], torch.maximum(boxes[..., :2], boxes[..., 2:])], -1)
+        count, thresholds = int(scores.shape[2]), _falling_thresholds(self.layer.nms_threshold, self.layer.eta)
+        kept = torch.zeros_like(scores[:, 0], dtype=torch.bool)
+        waiting, overlap = scores[:, 0] > self.layer.confidence_threshold, torch.zeros_like(scores[:, 0])
+        # While eta lowers the threshold, boxes are kept one at a time. The operator takes over at the last value.
+        for threshold in thresholds[1:]:
+            first = waiting.float().argmax(1, keepdim=True)
+            kept = kept | (waiting & (torch.arange(count) == first))
+            chosen = boxes.gather(1, first[..., None].expand(-1, 1, 4))
+            overlap = torch.maximum(overlap, pairwise_iou(chosen, boxes)[:, 0])
+            waiting = waiting & ~kept & (overlap <= threshold)
+            scores = scores.masked_fill(~waiting[:, None], -math.inf)
+        limits = (count, thresholds[-1], self.layer.confidence_threshold)
+        operands = (boxes, scores, *(torch.tensor([limit]) for limit in limits))
+        picks = standard_operator("NonMaxSuppression", torch.zeros(1, 3, dtype=torch.long), *operands)
+        positions = picks[:, 0] * count + picks[:, 2]
+        return kept.reshape(-1).long().scatter(0, positions, torch.ones_like(positions))
+
+
+def _falling_thresholds(first: float, eta: float) -> list[float]:
+    thresholds = [float(first)]
+    while eta < 1 and thresholds[-1] > 0.5 and len(thresholds) <= _MOST_ETA_STEPS:
+        thresholds.append(thresholds[-1] * eta)
+    return thresholds
 
 
 @register_layer("DetectionOutput", bottoms=(3, 5), note="SSD's, or RefineDet's with the ARM's two bottoms.")
@@ -95,4 +156,5 @@ def detection_output(layer: Layer) -> Translation:
         top_k=None if top_k is None or top_k < 0 else top_k,
         keep_top_k=None if param.keep_top_k < 0 else param.keep_top_k,
     )
-    return Translation(build, [(1, 1, 1, 7)])
+    fits = len(_falling_thresholds(param.nms_param.nms_threshold, param.nms_param.eta)) <= _MOST_ETA_STEPS
+    return Translation(build, [(1, 1, 1, 7)], onnx_form=OnnxDetectionOutput if fits else None, discrete=True)

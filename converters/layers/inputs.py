@@ -1,4 +1,4 @@
-"""Layers whose tops are inputs of the net. Each gives the shapes that it knows, with 0 for a size that it does not."""
+"""Layers whose tops are inputs of the net. In their shapes, 0 is a size that only the data could tell."""
 
 from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
 
@@ -15,7 +15,9 @@ def input_(layer: Layer) -> Translation:
     return _for_each_top(layer, [tuple(shape.dim) for shape in layer.proto.input_param.shape])
 
 
-@register_layer("DummyData", bottoms=0, tops=(1, MANY), note="Its fillers give any top that is not passed.")
+@register_layer(
+    "DummyData", bottoms=0, tops=(1, MANY), note="A top that the caller does not pass comes from its filler."
+)
 def dummy_data(layer: Layer) -> Translation:
     param, tops = layer.proto.dummy_data_param, len(layer.proto.top)
     layer.require(len(param.data_filler) in (0, 1, tops), "needs one data_filler, or one for each top")
@@ -33,17 +35,19 @@ def memory_data(layer: Layer) -> Translation:
     return _for_each_top(layer, [(param.batch_size, param.channels, param.height, param.width), (param.batch_size,)])
 
 
-@register_layer("Data", "AnnotatedData", bottoms=0, tops=(1, 2), note="Reads LMDB; LevelDB is an input only.")
+@register_layer(
+    "Data", "AnnotatedData", bottoms=0, tops=(1, 2), note="Reads LMDB. With LevelDB, the caller passes the tops."
+)
 def lmdb_data(layer: Layer) -> Translation:
     param = layer.proto.data_param
     labels = (1, 1, 1, 8) if layer.proto.type == "AnnotatedData" else (param.batch_size,)
-    return _batches(layer, param.batch_size, _transformed(layer), labels)
+    return _batches(layer, param.batch_size, _transformed_shape(layer), labels)
 
 
 @register_layer("ImageData", bottoms=0, tops=(1, 2), note="Reads its list of images.")
 def image_data(layer: Layer) -> Translation:
     param = layer.proto.image_data_param
-    declared = _transformed(layer, (3 if param.is_color else 1, param.new_height, param.new_width))
+    declared = _transformed_shape(layer, (3 if param.is_color else 1, param.new_height, param.new_width))
     return _batches(layer, param.batch_size, declared, (param.batch_size,))
 
 
@@ -53,15 +57,15 @@ def hdf5_data(layer: Layer) -> Translation:
     return _batches(layer, param.batch_size, (0, 0, 0), (param.batch_size,))
 
 
-@register_layer("WindowData", bottoms=0, tops=2, note="An input only.")
+@register_layer("WindowData", bottoms=0, tops=2, note="The caller passes the tops.")
 def window_data(layer: Layer) -> Translation:
     batch = layer.proto.window_data_param.batch_size
-    return _batches(layer, batch, _transformed(layer, (3, 0, 0)), (batch,))
+    return _batches(layer, batch, _transformed_shape(layer, (3, 0, 0)), (batch,))
 
 
-@register_layer("VideoData", bottoms=0, note="An input only.")
+@register_layer("VideoData", bottoms=0, note="The caller passes the tops.")
 def video_data(layer: Layer) -> Translation:
-    return _batches(layer, layer.proto.data_param.batch_size, _transformed(layer, (3, 0, 0)), ())
+    return _batches(layer, layer.proto.data_param.batch_size, _transformed_shape(layer, (3, 0, 0)), ())
 
 
 def _batches(layer: Layer, batch: int, item: Shape, labels: Shape) -> Translation:
@@ -69,8 +73,8 @@ def _batches(layer: Layer, batch: int, item: Shape, labels: Shape) -> Translatio
     return Translation(None, [(batch, *item)] + [labels] * (len(layer.proto.top) - 1))
 
 
-def _transformed(layer: Layer, source: Shape = (0, 0, 0)) -> Shape:
-    """(C, H, W) after transform_param."""
+def _transformed_shape(layer: Layer, source: Shape = (0, 0, 0)) -> Shape:
+    """The (C, H, W) of an image after the layer's transform_param has cropped or resized it."""
     param = layer.proto.transform_param
     channels = len(param.mean_value) if len(param.mean_value) > 1 else source[0]
     return (

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.registry import Layer, Translation, register_layer, regular
 
 
 class InnerProduct(nn.Module):
@@ -44,6 +44,7 @@ def inner_product(layer: Layer) -> Translation:
         [(*layer.shape[:axis], param.num_output)],
         [param.weight_filler, param.bias_filler],
         flops=2 * math.prod(layer.shape) * param.num_output,
+        static_shape=True,
     )
 
 
@@ -51,7 +52,7 @@ def inner_product(layer: Layer) -> Translation:
 def embed(layer: Layer) -> Translation:
     param = layer.proto.embed_param
     layer.require(param.num_output and param.input_dim, "num_output and input_dim must be positive")
-    return Translation(
+    return regular(
         partial(Embed, param.input_dim, param.num_output, bias=param.bias_term),
         [(*layer.shape, param.num_output)],
         [param.weight_filler, param.bias_filler],

@@ -1,7 +1,9 @@
 """Classification and regression losses, and Accuracy."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,7 @@ from converters.layers.registry import Layer, Shape, Translation, register_layer
 
 
 def normalized(total: Tensor, mode: str, batch: int, full: int, valid: Tensor) -> Tensor:
-    """A summed loss over the divisor that loss_param.normalization picks, which is never below 1."""
+    """Divide a summed loss by the count that loss_param.normalization chooses, or by 1 if that is 0."""
     if mode == "VALID":
         return total / valid.clamp(min=1)
     return total / max({"FULL": full, "BATCH_SIZE": batch, "NONE": 1}[mode], 1)
@@ -25,7 +27,7 @@ def cross_entropy(logits: Tensor, labels: Tensor, axis: int) -> Tensor:
 
 
 def by_class(scores: Tensor, labels: Tensor, axis: int, ignore: int | None) -> tuple[Tensor, Tensor, Tensor]:
-    """Scores as (outer, classes, inner), with labels and which of them count as (outer, inner)."""
+    """Reshape scores to (outer, classes, inner). The labels and the mask of those that count are (outer, inner)."""
     scores = scores.reshape(math.prod(scores.shape[:axis]), scores.shape[axis], -1)
     labels = labels.long().reshape(scores.shape[0], scores.shape[2])
     counted = torch.ones_like(labels, dtype=torch.bool) if ignore is None else labels != ignore
@@ -41,7 +43,7 @@ class SoftmaxWithLoss(nn.Module):
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         scores, labels, counted = by_class(logits, labels, self.axis, self.ignore_label)
         total = (cross_entropy(scores, labels, 1) * counted).sum()
-        loss = normalized(total, self.normalization, len(scores), labels.numel(), counted.sum())
+        loss = normalized(total, self.normalization, scores.shape[0], labels.numel(), counted.sum())
         return (loss, logits.detach().softmax(self.axis)) if self.probabilities else loss
 
 
@@ -54,7 +56,7 @@ class SigmoidCrossEntropyLoss(nn.Module):
         targets = targets.detach().reshape(logits.shape)
         counted = torch.ones_like(targets) if self.ignore_label is None else targets.long() != self.ignore_label
         terms = nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-        return normalized((terms * counted).sum(), self.normalization, len(logits), logits.numel(), counted.sum())
+        return normalized((terms * counted).sum(), self.normalization, logits.shape[0], logits.numel(), counted.sum())
 
 
 class EuclideanLoss(nn.Module):
@@ -63,7 +65,7 @@ class EuclideanLoss(nn.Module):
 
 
 class SmoothL1Loss(nn.Module):
-    """The knee is at 1 / sigma ** 2. Faster R-CNN's two weights apply to the difference and to its loss."""
+    """Quadratic up to 1 / sigma ** 2, then linear. Faster R-CNN's two weights multiply the difference and its loss."""
 
     def __init__(self, sigma: float = 1.0) -> None:
         super().__init__()
@@ -124,6 +126,10 @@ class Accuracy(nn.Module):
         return accuracy, (member & hit[:, None]).sum((0, 2)) / member.sum((0, 2)).clamp(min=1)
 
 
+def _objective(build: partial[Any], shapes: Sequence[Shape] = ((),), discrete: bool = False) -> Translation:
+    return Translation(build, shapes, any_image_size=True, discrete=discrete)
+
+
 def normalization(layer: Layer, default: str = "VALID") -> str:
     param = layer.proto.loss_param
     if param.HasField("normalization"):
@@ -148,20 +154,20 @@ def _class_axis(layer: Layer, axis: int) -> int:
 def softmax_with_loss(layer: Layer) -> Translation:
     axis, both = _class_axis(layer, layer.proto.softmax_param.axis), len(layer.proto.top) == 2
     build = partial(SoftmaxWithLoss, axis, optional(layer.proto.loss_param, "ignore_label"), normalization(layer), both)
-    return Translation(build, [(), layer.shape] if both else [()])
+    return _objective(build, [(), layer.shape] if both else [()])
 
 
 @register_layer("SigmoidCrossEntropyLoss", bottoms=2, loss=True)
 def sigmoid_cross_entropy_loss(layer: Layer) -> Translation:
     _require_labels(layer, layer.shape)
     ignored = optional(layer.proto.loss_param, "ignore_label")
-    return Translation(partial(SigmoidCrossEntropyLoss, ignored, normalization(layer, "BATCH_SIZE")), [()])
+    return _objective(partial(SigmoidCrossEntropyLoss, ignored, normalization(layer, "BATCH_SIZE")))
 
 
 @register_layer("EuclideanLoss", bottoms=2, loss=True)
 def euclidean_loss(layer: Layer) -> Translation:
     _require_labels(layer, layer.shape)
-    return Translation(partial(EuclideanLoss), [()])
+    return _objective(partial(EuclideanLoss))
 
 
 @register_layer("SmoothL1Loss", bottoms=(2, 4), loss=True, note="Two bottoms, or Faster R-CNN's four with `sigma`.")
@@ -169,19 +175,19 @@ def smooth_l1_loss(layer: Layer) -> Translation:
     layer.require(len(layer.shapes) != 3, "a single weight bottom is not supported; give none, or inside and outside")
     for bottom in range(1, len(layer.shapes)):
         _require_labels(layer, layer.shape, bottom)
-    return Translation(partial(SmoothL1Loss, sigma=layer.proto.smooth_l1_loss_param.sigma), [()])
+    return _objective(partial(SmoothL1Loss, sigma=layer.proto.smooth_l1_loss_param.sigma))
 
 
 @register_layer("HingeLoss", bottoms=2, loss=True)
 def hinge_loss(layer: Layer) -> Translation:
     _require_labels(layer, layer.shape[: layer.axis(0) + 1])
-    return Translation(partial(HingeLoss, squared=enum_name(layer.proto.hinge_loss_param, "norm") == "L2"), [()])
+    return _objective(partial(HingeLoss, squared=enum_name(layer.proto.hinge_loss_param, "norm") == "L2"))
 
 
 @register_layer("MultinomialLogisticLoss", bottoms=2, loss=True)
 def multinomial_logistic_loss(layer: Layer) -> Translation:
     _require_labels(layer, layer.shape[: layer.axis(0) + 1])
-    return Translation(partial(MultinomialLogisticLoss), [()])
+    return _objective(partial(MultinomialLogisticLoss))
 
 
 @register_layer("ContrastiveLoss", bottoms=3, loss=True)
@@ -189,7 +195,7 @@ def contrastive_loss(layer: Layer) -> Translation:
     _require_labels(layer, layer.shape)
     _require_labels(layer, layer.shape[: layer.axis(0) + 1], bottom=2)
     param = layer.proto.contrastive_loss_param
-    return Translation(partial(ContrastiveLoss, param.margin, legacy=param.legacy_version), [()])
+    return _objective(partial(ContrastiveLoss, param.margin, legacy=param.legacy_version))
 
 
 @register_layer("Accuracy", bottoms=2, tops=(1, 2))
@@ -198,4 +204,4 @@ def accuracy(layer: Layer) -> Translation:
     axis, per_class = _class_axis(layer, param.axis), len(layer.proto.top) == 2
     layer.require(param.top_k <= layer.shape[axis], f"top_k exceeds the {layer.shape[axis]} classes")
     build = partial(Accuracy, param.top_k, axis, optional(param, "ignore_label"), per_class)
-    return Translation(build, [(), (layer.shape[axis],)] if per_class else [()])
+    return _objective(build, [(), (layer.shape[axis],)] if per_class else [()], discrete=True)

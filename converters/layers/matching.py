@@ -3,23 +3,26 @@
 import torch
 from torch import Tensor
 
-TOUCHING = 1e-6  # the least IoU that counts
+from converters.layers.rows import LabelRows
+
+TOUCHING = 1e-6  # Caffe takes an IoU up to this for no overlap
 
 
 def pad_labels(labels: Tensor, images: int, use_difficult: bool) -> tuple[Tensor, Tensor]:
-    """Caffe's label rows as (N, G, 4) boxes and (N, G) classes. Padding is an empty box, which overlaps nothing."""
-    rows = labels.reshape(-1, 8)
-    rows = rows[(rows[:, 0] >= 0) & ((rows[:, 7] == 0) | use_difficult)]
-    image = rows[:, 0].long()
-    member = image[:, None] == torch.arange(images, device=rows.device)
+    """Group label rows by image, as (N, G, 4) boxes and (N, G) classes. The padding is empty boxes."""
+    rows = LabelRows.of(labels)
+    rows = rows.select((rows.image >= 0) & ((rows.difficult == 0) | use_difficult))
+    image = rows.image.long()
+    member = image[:, None] == torch.arange(images, device=labels.device)
     slot = member.cumsum(0).gather(1, image[:, None])[:, 0] - 1
-    padded = rows.new_zeros(images, int(slot.max()) + 1 if len(rows) else 1, 8)
-    padded[image, slot] = rows
-    return padded[..., 3:7], padded[..., 1].long()
+    grid = (images, int(slot.max()) + 1 if len(slot) else 1)
+    boxes, classes = labels.new_zeros(*grid, 4), image.new_zeros(grid)
+    boxes[image, slot], classes[image, slot] = rows.boxes, rows.label.long()
+    return boxes, classes
 
 
 def match_priors(overlaps: Tensor, threshold: float | None) -> tuple[Tensor, Tensor]:
-    """From (N, G, P) IoU, each prior's box (-1 for none) and its best IoU, both (N, P).
+    """Match G boxes to P priors by their (N, G, P) IoUs. Returns each prior's box (-1 for none) and best IoU.
 
     First the greedy bipartite step gives every box a prior. Then, unless `threshold` is None, each other prior
     takes its best box if their IoU reaches it.
@@ -49,12 +52,12 @@ def add_by_threshold(matches: Tensor, overlaps: Tensor, threshold: float | None)
 
 
 def hardest(losses: Tensor, candidates: Tensor, counts: Tensor) -> Tensor:
-    """A mask of each image's `counts` candidates with the highest loss; all are (N, P) but `counts`, (N,)."""
+    """Hard negative mining: an (N, P) mask of the `counts[n]` candidates of image n that have the highest loss."""
     most = min(int(counts.max()), losses.shape[1])
     return leading(losses.masked_fill(~candidates, -1).topk(most, 1).indices, candidates, counts)
 
 
 def leading(order: Tensor, candidates: Tensor, counts: Tensor) -> Tensor:
-    """A mask of the candidates among each image's first `counts` priors in `order`."""
+    """An (N, P) mask of the candidates among the first `counts[n]` priors that `order[n]` lists."""
     chosen = torch.arange(order.shape[1], device=order.device) < counts[:, None]
     return torch.zeros_like(candidates).scatter(1, order, chosen) & candidates

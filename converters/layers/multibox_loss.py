@@ -35,7 +35,7 @@ class MultiBoxLoss(nn.Module):
         super().__init__()
 
     def forward(self, loc: Tensor, conf: Tensor, priors: Tensor, labels: Tensor, *arm: Tensor) -> Tensor:
-        """Bottoms: offsets, logits, priors, label rows, and for the ODM the ARM's probabilities and offsets."""
+        """Takes offsets, logits, priors and label rows. RefineDet's ODM adds the ARM's probabilities and offsets."""
         anchors, variances = split_priors(priors)
         grid = (loc.shape[0], anchors.shape[0])
         loc, conf = loc.reshape(*grid, 4).float(), conf.reshape(*grid, self.classes).float()
@@ -53,7 +53,7 @@ class MultiBoxLoss(nn.Module):
     def assign(
         self, conf: Tensor, anchors: Tensor, variances: Tensor, boxes: Tensor, classes: Tensor, arm: tuple[Tensor, ...]
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The anchors as the ARM refines them; and as (N, P) each one's box, its class, and the negatives."""
+        """Returns the anchors, refined by any ARM, and as (N, P) their boxes, classes and mask of negatives."""
         grid = conf.shape[:2]
         if len(arm) == 2:
             anchors = decode_boxes(arm[1].reshape(*grid, 4).float() * variances, anchors, self.code)
@@ -106,7 +106,7 @@ def multibox_loss(layer: Layer) -> Translation:
     layer.require(mining != "HARD_EXAMPLE", "mining_type: HARD_EXAMPLE is not supported")
     layer.require(optional(param, "do_neg_mining") in (None, mining != "NONE"), "do_neg_mining contradicts mining_type")
     check_priors(layer, param.num_classes, 1, arm=4)
-    # A term that is not propagated leaves the loss value too.
+    # Caffe also drops from the loss's value a term whose propagate_down is false.
     learns_loc, learns_conf = layer.proto.propagate_down[:2] or (True, True)
     build = partial(
         MultiBoxLoss,
@@ -125,4 +125,4 @@ def multibox_loss(layer: Layer) -> Translation:
         conf_weight=float(learns_conf),
         normalization=normalization(layer),
     )
-    return Translation(build, [()])
+    return Translation(build, [()], onnx_form=None)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from converters.formats.schema import enum_name, optional
 from converters.layers.fillers import filler_or
-from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.registry import Layer, Translation, register_layer, regular
 
 
 class BatchNorm(nn.Module):
@@ -41,9 +41,9 @@ class BatchNorm(nn.Module):
             return self.forward(x[:, None], weight, bias)[:, 0]
         if self.uses_stored_statistics:
             return nn.functional.batch_norm(x, *self.statistics(), weight, bias, eps=self.eps)
-        # With momentum 1 these two receive the batch's mean and unbiased variance.
+        # With momentum 1, these two receive the batch's mean and unbiased variance.
         mean, variance = torch.zeros_like(self.mean_sum), torch.zeros_like(self.variance_sum)
-        single = x.numel() == x.shape[1]  # torch refuses one value a channel; two equal ones have the same result
+        single = x.numel() == x.shape[1]  # torch refuses a single value in each channel, so it is given twice
         y = nn.functional.batch_norm(
             torch.cat([x, x]) if single else x, mean, variance, weight, bias, True, 1, self.eps
         )
@@ -78,7 +78,7 @@ class AffineBatchNorm(nn.Module):
 
 
 class NormalizeGradient(torch.autograd.Function):
-    """Caffe's gradient applies the scale after the projection, which is not the derivative once scales differ."""
+    """Normalize with Caffe's gradient, which is the true derivative only while all channels have the same scale."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
@@ -146,14 +146,14 @@ def batch_norm(layer: Layer) -> Translation:
     channels = layer.shape[1] if len(layer.shape) > 1 else 1
     fraction, stored = param.moving_average_fraction, optional(param, "use_global_stats")
     build = partial(BatchNorm, channels, eps=param.eps, fraction=fraction, use_global_stats=stored)
-    return Translation(build, layer.shapes)
+    return regular(build, layer.shapes)
 
 
 @register_layer("BN", note="PSPNet's BatchNorm with slope and bias.")
 def affine_batch_norm(layer: Layer) -> Translation:
     param = layer.proto.bn_param
     filler = type(param.slope_filler)
-    return Translation(
+    return regular(
         partial(AffineBatchNorm, layer.image_shape()[1], eps=param.eps, momentum=param.momentum, frozen=param.frozen),
         layer.shapes,
         [param.slope_filler, param.bias_filler, filler(), filler(value=float(param.frozen))],
@@ -165,7 +165,7 @@ def normalize(layer: Layer) -> Translation:
     param = layer.proto.norm_param
     channels = layer.shape[layer.axis(1)]
     build = partial(Normalize, () if param.channel_shared else (channels,), param.across_spatial, eps=param.eps)
-    return Translation(build, layer.shapes, [filler_or(param, "scale_filler", 1)])
+    return regular(build, layer.shapes, [filler_or(param, "scale_filler", 1)], needs_float32=False)
 
 
 @register_layer("LRN")
@@ -175,11 +175,11 @@ def lrn(layer: Layer) -> Translation:
     across = enum_name(param, "norm_region") == "ACROSS_CHANNELS"
     layer.require_room([n + param.local_size * ((i == 0) == across) for i, n in enumerate(layer.image_shape()[1:])])
     build = partial(LRN, param.local_size, param.alpha, param.beta, k=param.k if across else 1, across_channels=across)
-    return Translation(build, [layer.image_shape()])
+    return regular(build, [layer.image_shape()])
 
 
 @register_layer("MVN")
 def mvn(layer: Layer) -> Translation:
     param = layer.proto.mvn_param
     layer.axis(0 if param.across_channels else 1)
-    return Translation(partial(MVN, param.across_channels, param.normalize_variance, param.eps), layer.shapes)
+    return regular(partial(MVN, param.across_channels, param.normalize_variance, param.eps), layer.shapes)

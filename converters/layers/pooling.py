@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from converters.formats.schema import Message, enum_name
-from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.registry import Layer, Translation, register_layer, regular
 from converters.layers.window import compact, per_axis
 
 Pair = tuple[int, ...]
@@ -18,7 +18,7 @@ def pooled_size(size: Pair, kernel: Pair, stride: Pair, pad: Pair, ceil: bool = 
     sizes = []
     for n, k, s, p in zip(size, kernel, stride, pad, strict=True):
         out = (n + 2 * p - k + (s - 1 if ceil else 0)) // s + 1
-        # Padding on either axis makes both drop a last window that would start beyond the input.
+        # If either axis is padded, Caffe drops on both axes a last window that would start beyond the input.
         sizes.append(out - 1 if any(pad) and (out - 1) * s >= n + p else out)
     return tuple(sizes)
 
@@ -68,7 +68,7 @@ class SpatialPyramidPooling(nn.Module):
 
 
 def pyramid_window(size: Pair, level: int) -> tuple[Pair, Pair, Pair]:
-    """Kernel, stride and padding that give 2 ** level bins an axis."""
+    """The kernel, stride and padding that cut each axis into 2 ** level bins."""
     kernel = tuple(math.ceil(int(n) / 2**level) for n in size)
     return kernel, kernel, tuple((k * 2**level - int(n) + 1) // 2 for k, n in zip(kernel, size, strict=True))
 
@@ -86,18 +86,25 @@ def pooling(layer: Layer) -> Translation:
     stride, pad = per_axis(layer, param, "stride", 2, 1), per_axis(layer, param, "pad", 2, 0)
     if param.global_pooling:
         layer.require(stride == (1, 1) and pad == (0, 0), "global_pooling takes no stride or pad")
-        return Translation(partial(GlobalPooling, method), [(batch, channels, 1, 1)])
+        shape = (batch, channels, 1, 1)
+        return regular(partial(GlobalPooling, method), [shape], needs_float32=False, fixed_size_tops=True)
     kernel = per_axis(layer, param, "kernel_size", 2, None)
     layer.require(pad[0] < kernel[0] and pad[1] < kernel[1], "pad must be smaller than the kernel")
     ceil = param.ceil_mode and enum_name(param, "round_mode") == "CEIL"
     out = pooled_size(tuple(size), kernel, stride, pad, ceil)
     layer.require(min(out) > 0, f"a bottom of shape {layer.shape} is too small for the kernel")
     layer.require_room([channels, *((o - 1) * s + k for o, s, k in zip(out, stride, kernel, strict=True))])
-    build: partial[Any] = partial(Pooling, method, kernel=kernel, stride=stride, pad=pad, ceil=ceil)
-    if method == "MAX" and all(2 * p <= k and s <= k for k, s, p in zip(kernel, stride, pad, strict=True)):
-        # Within these bounds torch's own layer agrees with Caffe at every input size.
-        build = partial(nn.MaxPool2d, compact(kernel), stride=compact(stride), padding=compact(pad), ceil_mode=ceil)
-    return Translation(build, [(batch, channels, *out)])
+    shapes, sizes = (
+        [(batch, channels, *out)],
+        dict[str, Any](kernel_size=compact(kernel), stride=compact(stride), padding=compact(pad)),
+    )
+    # Within these bounds, torch's own layers agree with Caffe at every input size.
+    if all(2 * p <= k and s <= k for k, s, p in zip(kernel, stride, pad, strict=True)):
+        if method == "MAX":
+            return regular(partial(nn.MaxPool2d, **sizes, ceil_mode=ceil), shapes, needs_float32=False)
+        if stride == (1, 1):
+            return regular(partial(nn.AvgPool2d, **sizes), shapes)
+    return Translation(partial(Pooling, method, kernel=kernel, stride=stride, pad=pad, ceil=ceil), shapes)
 
 
 @register_layer("SPP")

@@ -11,7 +11,10 @@ from converters.layers.registry import Layer, Translation, register_layer
 
 
 class PriorBox(nn.Module):
-    """Gives (1, 2, 4 P): corners over the image's size, then variances. Pairs are (width, height) in pixels."""
+    """Gives P priors as (1, 2, 4 P): their corners as fractions of the image's size, and their variances.
+
+    `sizes`, `step` and `image_size` are (width, height) in pixels.
+    """
 
     def __init__(
         self,
@@ -88,11 +91,11 @@ def prior_box(layer: Layer) -> Translation:
         offset=param.offset,
         clip=param.clip,
     )
-    return Translation(build, [(1, 2, 4 * len(sizes) * math.prod(layer.image_shape()[2:]))])
+    return Translation(build, [(1, 2, 4 * len(sizes) * math.prod(layer.image_shape()[2:]))], needs_float32=False)
 
 
 def check_priors(layer: Layer, classes: int, locations: int, arm: int) -> None:
-    """Check the bottoms loc, conf and priors, and RefineDet's two from index `arm` on, against each other."""
+    """Check that the bottoms agree on the number of priors. RefineDet's two ARM bottoms start at index `arm`."""
     priors = layer.shapes[2]
     layer.require(len(priors) >= 3 and priors[1] == 2 and priors[2] % 4 == 0, f"{priors} is not a blob of priors")
     count = priors[2] // 4

@@ -1,4 +1,7 @@
-"""LSTM and RNN. The bottoms are x (T, N, ...), cont (T, N), where 0 begins a sequence, and perhaps a static x."""
+"""LSTM and RNN.
+
+The bottoms are x (T, N, ...), cont (T, N), in which 0 starts a new sequence, and optionally an input for all steps.
+"""
 
 import math
 from functools import partial
@@ -8,9 +11,11 @@ from torch import Tensor, nn
 
 from converters.layers.registry import Layer, Translation, register_layer
 
+State = tuple[Tensor, ...]
+
 
 class Recurrent(nn.Module):
-    """The state outlives a call, as in Caffe, unless `exposed` makes it further bottoms and tops."""
+    """As in Caffe, a call starts from the hidden state of the last one. With `exposed`, it is passed in and out."""
 
     gates: int
     states: int
@@ -18,25 +23,26 @@ class Recurrent(nn.Module):
     def __init__(self, inputs: int, outputs: int, static_inputs: int = 0, exposed: bool = False) -> None:
         super().__init__()
         self.outputs, self.exposed = outputs, exposed
-        self.state: tuple[Tensor, ...] = ()
+        self.state: State = ()
         self.input_weight = nn.Parameter(torch.zeros(self.gates * outputs, inputs))
         self.bias = nn.Parameter(torch.zeros(self.gates * outputs))
         self.static_weight = nn.Parameter(torch.zeros(self.gates * outputs, static_inputs)) if static_inputs else None
         self.hidden_weight = nn.Parameter(torch.zeros(self.gates * outputs, outputs))
 
-    def step(self, drive: Tensor, cont: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def step(self, preactivation: Tensor, cont: Tensor, state: State) -> tuple[Tensor, State]:
         raise NotImplementedError
 
     def forward(self, x: Tensor, cont: Tensor, *rest: Tensor) -> Tensor | tuple[Tensor, ...]:
-        drives = nn.functional.linear(x.reshape(*x.shape[:2], -1), self.input_weight, self.bias)
+        preactivations = nn.functional.linear(x.reshape(*x.shape[:2], -1), self.input_weight, self.bias)
         if self.static_weight is not None:
-            drives = drives + nn.functional.linear(rest[0].reshape(x.shape[1], -1), self.static_weight)
+            preactivations = preactivations + nn.functional.linear(rest[0].reshape(x.shape[1], -1), self.static_weight)
         state = tuple(given[0] for given in rest[-self.states :]) if self.exposed else self.state
         if not state or len(state[0]) != x.shape[1]:
             state = (x.new_zeros(x.shape[1], self.outputs),) * self.states
         state, tops = tuple(part.detach() for part in state), []
-        for drive, keep in zip(drives, cont.detach()[..., None], strict=True):
-            top, state = self.step(drive + nn.functional.linear(keep * state[0], self.hidden_weight), keep, state)
+        for preactivation, keep in zip(preactivations, cont.detach()[..., None], strict=True):
+            recurrence = nn.functional.linear(keep * state[0], self.hidden_weight)
+            top, state = self.step(preactivation + recurrence, keep, state)
             tops.append(top)
         self.state = tuple(part.detach() for part in state)  # no gradient passes from one call to the next
         return (torch.stack(tops), *(part[None] for part in self.state)) if self.exposed else torch.stack(tops)
@@ -45,10 +51,10 @@ class Recurrent(nn.Module):
 class LSTM(Recurrent):
     gates, states = 4, 2
 
-    def step(self, drive: Tensor, cont: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
-        admit, retain, emit, candidate = drive.split(self.outputs, 1)
-        cell = cont * retain.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-        hidden = emit.sigmoid() * cell.tanh()
+    def step(self, preactivation: Tensor, cont: Tensor, state: State) -> tuple[Tensor, State]:
+        input_gate, forget_gate, output_gate, candidate = preactivation.split(self.outputs, 1)
+        cell = cont * forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+        hidden = output_gate.sigmoid() * cell.tanh()
         return hidden, (hidden, cell)
 
 
@@ -60,8 +66,8 @@ class RNN(Recurrent):
         self.output_weight = nn.Parameter(torch.zeros(outputs, outputs))
         self.output_bias = nn.Parameter(torch.zeros(outputs))
 
-    def step(self, drive: Tensor, cont: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
-        hidden = drive.tanh()
+    def step(self, preactivation: Tensor, cont: Tensor, state: State) -> tuple[Tensor, State]:
+        hidden = preactivation.tanh()
         return nn.functional.linear(hidden, self.output_weight, self.output_bias).tanh(), (hidden,)
 
 

@@ -1,4 +1,4 @@
-"""What a translation gets and gives, and the table of all translations."""
+"""The registry of layer types: each has a function from a prototxt's `Layer` to its `Translation` in PyTorch."""
 
 import json
 import math
@@ -16,7 +16,7 @@ from converters.formats.schema import Message
 from converters.limits import MAX_LIVE_VALUES
 
 Shape: TypeAlias = tuple[int, ...]
-Count: TypeAlias = int | tuple[int, float]  # exactly so many, or a range with both ends included
+Count: TypeAlias = int | tuple[int, float]  # of bottoms or tops: a number, or the least and the most
 MANY = math.inf
 
 
@@ -34,7 +34,7 @@ class Layer:
         return self.shapes[0]
 
     def block(self, name: str) -> dict[str, Any]:
-        """A param block that the schema lacks, named in `register_layer`. A field given several times is a list."""
+        """The fields of a param block that `register_layer` declared, by name. A repeated field is a list."""
         return next((json.loads(field.json) for field in self.proto.unknown_field if field.name == name), {})
 
     def error(self, cause: str, line: int = 0) -> CaffeError:
@@ -46,12 +46,12 @@ class Layer:
             raise self.error(cause)
 
     def refuse(self, message: Message, *fields: str) -> None:
-        """Stop if one of these fields, which we do not implement, departs from its default."""
+        """Refuse the layer if one of these fields, which are not implemented, has other than its default value."""
         for name in fields:
             self.require(getattr(message, name) == getattr(type(message)(), name), f"{name} is not supported")
 
     def require_room(self, item: Sequence[int]) -> None:
-        """For a tensor, of this shape for each item of the batch, that the module makes on the way."""
+        """Refuse the layer if a temporary tensor, of this shape for each item of the batch, would pass the limit."""
         self.require_within(math.prod(item), MAX_LIVE_VALUES, f"a tensor of {tuple(item)}")
 
     def require_within(self, values: int, limit: int, subject: str) -> None:
@@ -59,7 +59,7 @@ class Layer:
             raise TooLarge(str(self.error(f"{subject} would hold {values:,} values; the limit is {limit:,}")))
 
     def axis(self, axis: int) -> int:
-        """An axis of the first bottom, counted from the front."""
+        """Check that the first bottom has this axis, and turn a negative index into a positive one."""
         self.require(-len(self.shape) <= axis < len(self.shape), f"a bottom of shape {self.shape} has no axis {axis}")
         return axis % len(self.shape)
 
@@ -69,23 +69,36 @@ class Layer:
         return shape
 
 
+def _itself(module: nn.Module) -> nn.Module:
+    return module
+
+
 @dataclass(frozen=True)
 class Translation:
-    """A layer in PyTorch.
+    """A layer in PyTorch, and the traits that the exports and the tuned paths need to know of it.
 
-    `build` is a module class with literal arguments, so that one description serves `Net` and generated source.
+    `build` is a module class with literal arguments, so that one description serves `Net` and the written source.
     The module takes the bottoms and returns a tensor, or a tuple with one for each top. Its state_dict holds the
-    layer's blobs in Caffe's order. It uses nothing but torch, the standard library and its
-    sibling definitions, and reports bad input by ValueError.
+    layer's blobs in Caffe's order. It imports nothing of this project but other layers' definitions, and raises
+    ValueError on bad input. The defaults of the traits assume nothing of the module.
     """
 
     build: partial[Any] | None  # None for a layer whose tops are inputs of the net
     shapes: Sequence[Shape] | None = None  # of the tops; None finds them by running the module on zeros
-    fillers: Sequence[Message] = ()  # one for each blob; blobs beyond them start at 0
+    fillers: Sequence[Message] = ()  # one for each blob; further blobs start at 0
     flops: int = 0  # two for each multiply-add, at the declared size
-    shares_memory: bool = False  # in Caffe the tops are views of the first bottom
-    backward_reads_top: bool = False  # Caffe's gradient depends on what the top holds at that time
+    shares_memory: bool = False  # in Caffe, the tops are views of the first bottom
+    backward_reads_top: bool = False  # Caffe computes the gradient from the top, so nothing may overwrite that
+    static_shape: bool = False  # shapes alone decide its work, which stays on the device: a CUDA graph can replay it
+    needs_float32: bool = True  # False if bfloat16 bottoms do no harm
+    onnx_form: Callable[[Any], nn.Module] | None = _itself  # from its module to the one to trace; None if there is none
+    any_image_size: bool = False  # its ONNX form is right at every height and width
+    fixed_size_tops: bool = False  # its tops have the same shape at every height and width, as in global pooling
+    discrete: bool = False  # it ranks or thresholds values, so a rounding error in a bottom can change the result
 
+
+# For the many layers that are the same few tensor operations whatever their bottoms hold.
+regular = partial(Translation, static_shape=True, any_image_size=True)
 
 Translate: TypeAlias = Callable[[Layer], Translation | partial[Any] | nn.Module]
 T = TypeVar("T", bound=Translate)
@@ -128,6 +141,7 @@ def register_layer(
 
 
 def find_type(layer: Layer) -> LayerType:
+    """Look the layer's type up, and check its fields and its numbers of bottoms and tops."""
     proto = layer.proto
     name = f"{proto.python_param.module}.{proto.python_param.layer}" if proto.type == "Python" else proto.type
     if name not in LAYER_TYPES:
@@ -146,7 +160,7 @@ def find_type(layer: Layer) -> LayerType:
             raise layer.error(
                 f"the field {field.name} is not supported; the nearest known is {field.nearest}", field.line
             )
-    # Caffe makes up the top of a loss that names none.
+    # Caffe adds a top to a loss that names none.
     top_count = len(proto.top) or int(kind.loss)
     for noun, allowed, given in (("bottom", kind.bottoms, len(proto.bottom)), ("top", kind.tops, top_count)):
         low, high = (allowed, allowed) if isinstance(allowed, int) else allowed

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from converters.formats.schema import optional
-from converters.layers.registry import Layer, Translation, register_layer
+from converters.layers.registry import Layer, Translation, register_layer, regular
+from converters.layers.standard_operator import standard_operator
 
 
 class Interp(nn.Module):
@@ -55,6 +56,17 @@ class ROIPooling(nn.Module):
         return bins.clamp(0, limit).long().tolist()
 
 
+class OnnxROIPooling(nn.Module):
+    def __init__(self, layer: ROIPooling) -> None:
+        super().__init__()
+        self.size, self.scale = layer.size, layer.scale
+
+    def forward(self, x: Tensor, regions: Tensor) -> Tensor:
+        regions = regions.reshape(-1, 5)
+        like = torch.zeros(len(regions), int(x.shape[1]), *self.size)
+        return standard_operator("MaxRoiPool", like, x, regions, pooled_shape=self.size, spatial_scale=self.scale)
+
+
 @register_layer("Interp", bottoms=(1, 2), note="From PSPNet: bilinear, with aligned corners.")
 def interp(layer: Layer) -> Translation:
     param = layer.proto.interp_param
@@ -75,7 +87,7 @@ def upsample(layer: Layer) -> Translation:
     layer.require(len(layer.shapes) == 1, "SegNet's unpooling with a mask bottom is not supported")
     scale = layer.proto.upsample_param.scale
     batch, channels, height, width = layer.image_shape()
-    return Translation(partial(nn.Upsample, scale_factor=scale), [(batch, channels, height * scale, width * scale)])
+    return regular(partial(nn.Upsample, scale_factor=scale), [(batch, channels, height * scale, width * scale)])
 
 
 @register_layer("ROIPooling", bottoms=2, note="From Fast R-CNN.")
@@ -84,4 +96,5 @@ def roi_pooling(layer: Layer) -> Translation:
     layer.require(math.prod(layer.shapes[1][1:]) == 5, f"regions need five values each, not {layer.shapes[1]}")
     size = (param.pooled_h, param.pooled_w)
     shape = (layer.shapes[1][0], layer.image_shape()[1], *size)
-    return Translation(partial(ROIPooling, size, param.spatial_scale), [shape])
+    build = partial(ROIPooling, size, param.spatial_scale)
+    return Translation(build, [shape], onnx_form=OnnxROIPooling, any_image_size=True, fixed_size_tops=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from converters.formats.schema import Message
-from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
+from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer, regular
 
 
 class Concat(nn.Module):
@@ -129,6 +129,10 @@ class Filter(nn.Module):
         return tops[0] if len(tops) == 1 else tops
 
 
+# Moving a value loses no precision.
+_moving = partial(regular, needs_float32=False)
+
+
 def _with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
@@ -144,7 +148,7 @@ def concat(layer: Layer) -> Translation:
     fitting = len({(len(shape), _with_size(shape, axis, 0)) for shape in layer.shapes}) == 1
     layer.require(fitting, f"the bottoms may differ on axis {axis} only: {list(layer.shapes)}")
     shape = _with_size(layer.shape, axis, sum(shape[axis] for shape in layer.shapes))
-    return Translation(partial(Concat, axis), [shape], shares_memory=len(layer.shapes) == 1)
+    return _moving(partial(Concat, axis), [shape], shares_memory=len(layer.shapes) == 1)
 
 
 @register_layer("Slice", tops=(1, MANY))
@@ -154,18 +158,18 @@ def slice_(layer: Layer) -> Translation:
     layer.require(len(param.slice_point) in (0, parts - 1), f"{parts} tops need {parts - 1} slice_point")
     build = partial(Slice, axis, parts=parts, points=tuple(param.slice_point))
     shapes = [_with_size(layer.shape, axis, size) for size in build().sizes(layer.shape[axis])]
-    return Translation(build, shapes, shares_memory=parts == 1)
+    return _moving(build, shapes, shares_memory=parts == 1, any_image_size=len(layer.shape) == 4 and axis == 1)
 
 
 @register_layer("Split", tops=(1, MANY))
 def split(layer: Layer) -> Translation:
     copies = len(layer.proto.top)
-    return Translation(partial(Split, copies), [layer.shape] * copies, shares_memory=True)
+    return _moving(partial(Split, copies), [layer.shape] * copies, shares_memory=True)
 
 
 @register_layer("Silence", bottoms=(1, MANY), tops=0)
 def silence(layer: Layer) -> Translation:
-    return Translation(partial(Silence), [])
+    return _moving(partial(Silence), [])
 
 
 @register_layer("Flatten")
@@ -173,7 +177,7 @@ def flatten(layer: Layer) -> Translation:
     start, end = layer.axis(layer.proto.flatten_param.axis), layer.axis(layer.proto.flatten_param.end_axis)
     layer.require(start <= end, "end_axis comes before axis")
     shape = (*layer.shape[:start], math.prod(layer.shape[start : end + 1]), *layer.shape[end + 1 :])
-    return Translation(partial(nn.Flatten, start, end), [shape], shares_memory=True)
+    return _moving(partial(nn.Flatten, start, end), [shape], shares_memory=True)
 
 
 @register_layer("Reshape")
@@ -189,7 +193,8 @@ def reshape(layer: Layer) -> Translation:
     target = build().target(layer.shape)
     shape = tuple(math.prod(layer.shape) // -math.prod(target) if dim == -1 else dim for dim in target)
     layer.require(math.prod(shape) == math.prod(layer.shape), cause)
-    return Translation(build, [shape], shares_memory=True)
+    copies_size = all(dims[axis - start :][:1] == (0,) for axis in range(max(start, 2), end))
+    return _moving(build, [shape], shares_memory=True, any_image_size=-1 in dims or copies_size)
 
 
 @register_layer("Permute")
@@ -198,7 +203,7 @@ def permute(layer: Layer) -> Translation:
     order = given + [axis for axis in axes if axis not in given]
     layer.require(sorted(order) == axes, f"order {given} does not suit a bottom of shape {layer.shape}")
     shape = tuple(layer.shape[axis] for axis in order)
-    return Translation(partial(Permute, *order), [shape], shares_memory=order == axes)
+    return _moving(partial(Permute, *order), [shape], shares_memory=order == axes)
 
 
 @register_layer("Tile")
@@ -207,7 +212,7 @@ def tile(layer: Layer) -> Translation:
     layer.require(param.tiles > 0, "tiles must be positive")
     axis = layer.axis(param.axis)
     repeats = _with_size((1,) * len(layer.shape), axis, param.tiles)
-    return Translation(partial(Tile, repeats), [_with_size(layer.shape, axis, layer.shape[axis] * param.tiles)])
+    return _moving(partial(Tile, repeats), [_with_size(layer.shape, axis, layer.shape[axis] * param.tiles)])
 
 
 @register_layer("Crop", bottoms=2)
@@ -219,7 +224,7 @@ def crop(layer: Layer) -> Translation:
     layer.require(len(offsets) == count, f"needs one offset, or one for each of {count} axes")
     fits = len(shape) == len(like) and all(like[i] + offset <= shape[i] for i, offset in enumerate(offsets, axis))
     layer.require(fits, f"cannot cut {like} from {shape} at offsets {offsets}")
-    return Translation(partial(Crop, axis, offsets), [shape[:axis] + like[axis:]])
+    return _moving(partial(Crop, axis, offsets), [shape[:axis] + like[axis:]])
 
 
 @register_layer("CropCenter", note="From waifu2x: crops `crop_size` from both ends of each axis.")
@@ -227,20 +232,20 @@ def crop_center(layer: Layer) -> Translation:
     margins = tuple(layer.proto.crop_center_param.crop_size)
     layer.require(len(margins) == len(layer.shape), "needs one crop_size for each axis")
     shape = tuple(size - 2 * margin for size, margin in zip(layer.shape, margins, strict=True))
-    return Translation(partial(CropCenter, margins), [shape])
+    return _moving(partial(CropCenter, margins), [shape])
 
 
 @register_layer("ShuffleChannel", note="From ShuffleNet.")
 def shuffle_channel(layer: Layer) -> Translation:
     groups, channels = layer.proto.shuffle_channel_param.group, layer.shape[layer.axis(1)]
     layer.require(groups and channels % groups == 0, f"group {groups} does not divide {channels} channels")
-    return Translation(partial(ShuffleChannel, groups), layer.shapes)
+    return _moving(partial(ShuffleChannel, groups), layer.shapes)
 
 
 @register_layer("BatchReindex", bottoms=2)
 def batch_reindex(layer: Layer) -> Translation:
     layer.require(len(layer.shapes[1]) == 1, "the indices must have one axis")
-    return Translation(partial(BatchReindex), [_with_size(layer.shape, layer.axis(0), layer.shapes[1][0])])
+    return regular(partial(BatchReindex), [_with_size(layer.shape, layer.axis(0), layer.shapes[1][0])])
 
 
 @register_layer("Filter", bottoms=(2, MANY), tops=(1, MANY))
@@ -248,4 +253,4 @@ def filter_(layer: Layer) -> Translation:
     *shapes, selector = layer.shapes
     fitting = all(shape[:1] == selector[:1] == (math.prod(selector),) for shape in shapes)
     layer.require(fitting, f"the last bottom needs one value for each item of the others: {list(layer.shapes)}")
-    return Translation(partial(Filter), shapes)
+    return Translation(partial(Filter), shapes, any_image_size=True)

@@ -1,4 +1,4 @@
-"""docs/layers.md, from the registry: python -m converters.layers.table > docs/layers.md"""
+"""Prints the table of layer types from the registry: python -m converters.layers.table > docs/layers.md"""
 
 from converters.layers.registry import LAYER_TYPES, REFUSED_TYPES, describe_count
 

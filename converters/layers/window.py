@@ -1,4 +1,4 @@
-"""The sizes of a sliding window, which convolutions and poolings state alike."""
+"""The kernel size, stride, padding and dilation of convolutions and poolings."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from converters.layers.registry import Layer, Shape
 
 
 def per_axis(layer: Layer, param: Message, field: str, axes: int, default: int | None) -> Shape:
-    """A size given once, once for each axis, or as a pair of _h and _w fields."""
+    """Read a size for each axis from a field that is given once, once for each axis, or as _h and _w."""
     value = getattr(param, field)
     given = ([value] if param.HasField(field) else []) if isinstance(value, int) else list(value)
     pair = [f"{field.removesuffix('_size')}_{side}" for side in "hw"]
@@ -35,5 +35,5 @@ class Window(NamedTuple):
 
 
 def compact(sizes: Shape) -> int | Shape:
-    """One number where all axes agree, as people write it."""
+    """Shorten (3, 3) to 3, so that the written source reads naturally."""
     return sizes[0] if len(set(sizes)) == 1 else sizes

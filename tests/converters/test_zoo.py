@@ -12,8 +12,9 @@ from converters.export.source import export_source, import_model
 from converters.formats.prototxt import read_net
 from converters.formats.schema import pb
 from converters.graph.build import build_graph
+from converters.layers import DetectionRows
 from converters.net.assumptions import assume_shapes
-from tests.converters.support import assert_all_match, run_onnx
+from tests.converters.support import assert_all_match, assert_matches, run_onnx
 
 REFUSED = {
     "deeplab_v1": r":20: layer 'data': unknown layer type IMAGE_SEG_DATA; the nearest known is IMAGE_DATA",
@@ -73,22 +74,38 @@ def test_net_source_and_onnx_give_caffes_outputs(name, zoo, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("path", "size", "shape"),
+    ("path", "size", "shapes"),
     [
-        ("bdig_shufflenet_v2/deploy.prototxt", 64, None),
-        ("se_resnet50/SE-ResNet-50.prototxt", 224, (1, 1000)),
-        ("waifu2x_upresnet10/scale2.0x_model.prototxt", 40, (1, 3, 28, 28)),
-        ("yoloface_500k/yoloface-500k-v2.prototxt", 64, None),
+        ("se_resnet50/SE-ResNet-50.prototxt", 224, [(1, 1000)]),
+        ("waifu2x_upresnet10/scale2.0x_model.prototxt", 40, [(1, 3, 28, 28)]),
+        ("yoloface_500k/yoloface-500k-v2.prototxt", 64, [(1, 18, 2, 2), (1, 18, 4, 4), (1, 18, 8, 8)]),
     ],
 )
 @torch.no_grad()
-def test_nets_of_other_forks_run(path, size, shape, zoo):
+def test_nets_of_other_forks_run(path, size, shapes, zoo):
     weights = next((zoo / path).parent.glob("*.caffemodel"), None)
     net = Net(zoo / path, weights)
     assert not weights or not net.report.left_at_filler
     outputs = list(net(torch.rand(1, 3, size, size)).values())
     assert not weights or all(blob.isfinite().all() for blob in outputs)
-    assert shape in (None, outputs[0].shape)
+    assert [blob.shape for blob in outputs] == shapes
+
+
+@torch.no_grad()
+def test_shufflenet_follows_its_layers_definitions_and_detects(zoo):
+    torch.manual_seed(0)
+    net, image = Net(zoo / "bdig_shufflenet_v2/deploy.prototxt"), {"data": torch.rand(1, 3, 64, 64)}
+    for node in net.nodes:
+        if node.type == "BatchNorm":  # without weights, these would divide by a variance of 0
+            node.module.use_global_stats = False
+    shuffle, depthwise = (next(n for n in net.nodes if n.type == t) for t in ("ShuffleChannel", "ConvolutionDepthwise"))
+    x, y = net.run(image, [*shuffle.bottoms, *shuffle.tops]).values()
+    assert x.std() > 0.1 and torch.cat([y[:, 0::2], y[:, 1::2]], 1).equal(x)
+    x, (weight, *_) = net.run(image, depthwise.bottoms)[depthwise.bottoms[0]], depthwise.blobs
+    assert_matches(depthwise.module(x)[0, :, 1, 1], (x[0, :, 1:4, 1:4] * weight[:, 0]).sum((1, 2)))  # stride 2, pad 1
+    found = DetectionRows.of(net(**image)["detection_out"])
+    assert len(found.score) == 500 and found.score.min() > 0.01 and found.boxes.isfinite().all()
+    assert set(found.label.tolist()) <= set(range(1, 7))
 
 
 def test_pspnet_runs(zoo):

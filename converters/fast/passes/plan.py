@@ -10,24 +10,13 @@ from converters.graph import Graph, Node
 from converters.graph.execution import Operation, Program, Step, lower
 from converters.layers.registry import find_type
 
-# Layers whose work follows from the shapes alone, and that never wait for the device or copy from the host.
-_STATIC_TYPES = {
-    *("Convolution", "Deconvolution", "ConvolutionDepthwise", "InnerProduct", "BatchNorm", "BN", "Normalize", "LRN"),
-    *("ReLU", "ReLU6", "PReLU", "ELU", "Sigmoid", "TanH", "Exp", "Power", "Softmax", "Dropout"),
-    *("Eltwise", "Scale", "Bias", "Axpy", "Reduction", "MVN"),
-    *("Concat", "Slice", "Split", "Flatten", "Reshape", "Permute", "Crop", "ShuffleChannel"),
-}
-
 
 def is_foreign(node: Node) -> bool:
     return not getattr(find_type(node.layer).translate, "__module__", "").startswith("converters.layers.")
 
 
 def is_static(step: Step) -> bool:
-    if is_foreign(step.node):
-        return False
-    module = type(step.node.module).__name__
-    return step.node.type in _STATIC_TYPES or module in ("MaxPool2d", "GlobalPooling")
+    return step.node.translation.static_shape
 
 
 @dataclass(eq=False)

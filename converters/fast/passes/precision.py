@@ -4,20 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from converters.errors import CaffeError
-from converters.fast.passes.fusion import Convolution, Rectified, ScaledNorm
+from converters.fast.passes.fusion import Convolution, ScaledNorm
 from converters.fast.passes.plan import Plan
 from converters.graph.execution import Operation
-from converters.layers import arithmetic, normalization, pooling, prior_box, shape
-
-# What runs on bfloat16 values as they come. Every other layer, and so every loss, gets float32.
-_ANY_PRECISION = {
-    *(Convolution, Rectified, ScaledNorm, nn.ReLU, nn.LeakyReLU, nn.MaxPool2d, nn.Flatten, nn.Dropout),
-    *(shape.Concat, shape.Crop, shape.Permute, shape.Reshape, shape.Slice, shape.Split, shape.Silence),
-    *(arithmetic.Eltwise, normalization.Normalize, pooling.GlobalPooling, prior_box.PriorBox),
-}
+from converters.layers import arithmetic
 
 
 def choose_precision(device: torch.device, given: str | None = None, origin: object = "") -> str:
@@ -50,5 +43,5 @@ def mix_precisions(plan: Plan) -> None:
     for step in plan.steps:
         if type(step.operation) is arithmetic.Scale and len(step.reads) == 2:
             step.operation = Gate(step.operation)
-        elif type(step.operation) not in _ANY_PRECISION:
+        elif step.node.translation.needs_float32 and not isinstance(step.operation, Convolution | ScaledNorm):
             step.operation = InFloat32(step.operation)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from converters import CaffeError
-from converters.export.onnx_model import export_onnx
+from converters.export.onnx_model import build_onnx, export_onnx
 from converters.export.source import export_source, import_model
 from tests.converters.support import (
     CASES,
@@ -30,6 +30,10 @@ FED = [name for name in FORWARD_CASES if len(np.load(RECORDINGS / name / "inputs
 NO_ONNX = [name for name in FED if name.startswith(("mbl_", "deteval_"))]
 # ONNX is for inference, and these record the statistics of a training batch.
 IN_TRAINING = [name for name in FED if name.startswith("bn_") and CASES[name]["phase"] == "TRAIN"]
+
+
+def pooling(bottom, top, fields):
+    return layer("Pooling", bottom, top, f"pooling_param {{ {fields} }}")
 
 
 def recorded(name, file):
@@ -151,8 +155,11 @@ def test_source_reads_like_handwritten_code(make_net, tmp_path):
     ("last", "free"),
     [
         (layer("Softmax", "y", "z"), ["batch", "height", "width"]),
-        (layer("Pooling", "y", "z", "pooling_param { pool: AVE kernel_size: 3 stride: 2 }"), ["batch"]),
+        (pooling("y", "z", "pool: AVE kernel_size: 3 stride: 2"), ["batch"]),
         (inner_product("y", "z"), ["batch"]),
+        (pooling("y", "p", "kernel_size: 5 stride: 16 pad: 2") + inner_product("p", "z"), ["batch"]),
+        (pooling("y", "p", "global_pooling: true") + inner_product("p", "z"), ["batch", "height", "width"]),
+        (layer("Reshape", "y", "z", "reshape_param { shape { dim: [0, 1, -1, 0] } }"), ["batch", "height", "width"]),
         (layer("Reshape", "y", "z", "reshape_param { shape { dim: [3, 72] } }"), []),
     ],
 )
@@ -180,3 +187,11 @@ def test_exporting_leaves_the_net_as_it_was(make_net, tmp_path):
 def test_a_layers_own_phase_reaches_the_source(make_net, tmp_path):
     export_source(make_net(inputs(x=(1, 100)), layer("Dropout", body="phase: TRAIN")), tmp_path)
     assert set(import_model(tmp_path).load()(torch.ones(1, 100))["y"].flatten().tolist()) == {0, 2}
+
+
+def test_a_model_in_memory_for_other_shapes(make_net):
+    net, x = (
+        make_net(inputs(x=(1, 1, 6, 6)), convolution(), pooling("y", "z", "pool: AVE kernel_size: 3 stride: 2")),
+        torch.rand(2, 1, 8, 9),
+    )
+    assert_all_match(run_onnx(build_onnx(net, shapes={"x": x.shape}).SerializeToString(), {"x": x}), net(x))
