@@ -11,8 +11,10 @@ SHEET_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
 def data(
-    folder: Annotated[Path | None, typer.Argument(help="The data set's top folder; else the generated scenes.")] = None,
-    size: Annotated[int, typer.Option(min=32, max=8192, help="The side of the net's input, for the anchors.")] = 320,
+    folder: Annotated[Path | None, typer.Argument(help="The data set. Default: the generated scenes.")] = None,
+    size: Annotated[
+        int, typer.Option(min=32, max=8192, help="Give box sizes and anchor matches for an input of this side.")
+    ] = 320,
     one_class: Annotated[bool, typer.Option("--one-class", help="Merge all classes into one.")] = False,
     sheet: Annotated[Path | None, typer.Option(help="Draw 12 images with their boxes into this JPEG or PNG.")] = None,
 ) -> None:
@@ -45,7 +47,7 @@ def data(
     typer.echo("\n".join([report.class_table_key(size), *report.attribute_lines(dataset)]))
 
     with Console(stderr=True).status(f"Decoding {len(samples):,} images"):
-        inspections = inspect_images(samples)
+        inspections = inspect_images(samples, report.pixel_digest)
     unreadable = [each.fault for each in inspections if each.fault]
     faults = list(dict.fromkeys([*dataset.faults, *unreadable, *missing_boxes(dataset)]))
     problems = [*dataset.notices, *report.split_problems(dataset, inspections)]

@@ -15,7 +15,7 @@ MOST_CAPTIONS = 30  # in one tile; more would hide the image
 
 
 def write_contact_sheet(path: Path, samples: Sequence[Sample], classes: Sequence[str]) -> None:
-    """Images at even steps through `samples`. Ignored regions are darkened."""
+    """Draw twelve images, at even steps through `samples`, with their boxes. Ignored regions are darkened."""
     shown = np.linspace(0, len(samples) - 1, min(COLUMNS * ROWS, len(samples))).round().astype(int)
     tiles = [_tile(samples[index], classes) for index in shown]
     height, width = max(len(tile) for tile in tiles) + GAP, TILE_WIDTH + GAP

@@ -1,4 +1,4 @@
-"""A data set's identity, by content."""
+"""A hash of a data set's content, by which finished runs are recognised."""
 
 import hashlib
 import json
@@ -34,7 +34,7 @@ def fingerprint(dataset: "Dataset") -> str:
 
 
 def _content(file: Path, share: int) -> Iterator[bytes]:
-    """The file's length and bytes: all of them, or `share` of them in evenly spaced blocks."""
+    """Yield the file's length, then its bytes: all of them, or `share` of them in evenly spaced blocks."""
     try:
         with file.open("rb", buffering=0) as stream:
             length = stream.seek(0, 2)

@@ -32,7 +32,7 @@ _TURNS = {
     8: (True, False, True),
 }
 # `Image.open` refuses large images by a limit that belongs to the whole program. These classes leave that to us.
-_PILLOW_FORMATS = {
+_PILLOW_FORMATS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"\x89P": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
@@ -146,7 +146,7 @@ def _decode(image: Image.Image) -> np.ndarray:
     if image.format in ("JPEG", "PNG") and image.mode in ("RGB", "RGBA"):
         # Pillow keeps four bytes a pixel. It decodes into our buffer, which is then packed to three in place.
         buffer = np.zeros(height * width * 4, np.uint8)
-        image.im = Image.frombuffer("RGBA", image.size, buffer.data, "raw", "RGBA", 0, 1).im
+        image.im = Image.frombuffer("RGBA", image.size, buffer, "raw", "RGBA", 0, 1).im
         image.load()
         image.im = Image.new(image.mode, (1, 1)).im  # lets go of the buffer
         for start in range(0, height * width, _STRIP_PIXELS):

@@ -17,6 +17,7 @@ from repro.data.known import recognised
 from repro.data.notices import Notices
 from repro.data.readers import caffe_lmdb, carpk, coco, stanford, uavdt, visdrone, voc, yolo, yolo_settings
 from repro.data.scenes import generated_scenes
+from repro.data.sequences import with_sequence_from_name
 from repro.data.tidying import separated, with_spellings_merged, without_repeats
 from repro.data.verification import raise_first
 from repro.errors import ReproError
@@ -71,6 +72,7 @@ def _completed(dataset: Dataset, root: Path, attributes: Path | None, notices: N
     dataset = without_repeats(with_spellings_merged(dataset), notices)
     dataset = recognised(separated(dataset, notices))
     dataset = replace(dataset, train=_distinct_ids(dataset.train, root), test=_distinct_ids(dataset.test, root))
+    dataset = dataset.map_samples(with_sequence_from_name)
     if attributes:
         dataset = with_attributes(dataset, attributes, notices)
     return replace(dataset, notices=notices.lines(), faults=notices.faults)

@@ -11,6 +11,8 @@ Built = TypeVar("Built")
 
 
 class Notices:
+    """Collects one line for each reason, with its count and its first case, and every fault in full."""
+
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.first: dict[str, object] = {}
@@ -25,7 +27,7 @@ class Notices:
         return [f"{reason}: {count:,} (first: {self.first[reason]})" for reason, count in self.counts.items()]
 
     def build_each(self, build: Callable[[Item], Built], items: Iterable[Item] | None) -> list[Built]:
-        """Go on past a faulty file, so that one run of `uav-repro data` names them all."""
+        """Build each item, and note a fault instead of stopping at it, so that `uav-repro data` can name them all."""
         built = []
         for item in items or ():
             try:

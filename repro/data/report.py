@@ -1,5 +1,6 @@
 """What a data set holds and what is doubtful about it, as tables and lines."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -53,7 +54,7 @@ def class_table_key(input_size: int) -> str:
 
 
 def attribute_lines(dataset: Dataset) -> list[str]:
-    """The number of test images for each value of each attribute."""
+    """Count the test images for each value of each attribute."""
     counts: dict[str, Counter[str]] = {}
     for sample in dataset.test:
         for name, value in sample.attribute_values():
@@ -64,8 +65,12 @@ def attribute_lines(dataset: Dataset) -> list[str]:
     ]
 
 
+def pixel_digest(pixels: np.ndarray) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(pixels).data).digest()
+
+
 def split_problems(dataset: Dataset, inspections: Sequence[Inspection]) -> list[str]:
-    """What would make test figures mislead. `inspections` is for the training images, then the test images."""
+    """List what would make test figures mislead. `inspections` covers the training images, then the test images."""
     problems = []
     if shared := sorted(_sequences(dataset.train) & _sequences(dataset.test)):
         problems.append(f"sequences on both sides of the split: {len(shared):,} (first: {shared[0]})")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from converters import Net
 from repro.data.dataset import Detections, Sample
-from repro.data.images import read_image
+from repro.data.images import images_at_once, read_image
 from repro.detection import tiling
 from repro.detection.network import Network, input_blob, padded_size
 from repro.detection.pipeline import parallel_map
@@ -82,7 +82,8 @@ class Detector:
 
     def find_all(self, samples: Sequence[Sample]) -> list[Found]:
         """Like `detect_all`, with each detection's votes and however few they are."""
-        return list(parallel_map(lambda sample: self.find(sample.read()), samples, self.frames_at_once))
+        at_once = images_at_once((sample.size for sample in samples), self.frames_at_once)
+        return list(parallel_map(lambda sample: self.find(sample.read()), samples, at_once))
 
     def voted(self, found: Found) -> Found:
         """The detections with as many votes as the net asks for."""

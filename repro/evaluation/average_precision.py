@@ -4,7 +4,10 @@ import numpy as np
 
 
 def average_precision(true_positives: np.ndarray, false_positives: np.ndarray, boxes: float, version: str) -> float:
-    """AP of one class from each detection's counts, in falling order of score. `version` is Caffe's ap_version."""
+    """Return one class's AP, from 0 to 1. `version` is Caffe's ap_version.
+
+    The two arrays say how often each detection counts as true and as false, in falling order of score.
+    """
     hits = np.cumsum(true_positives, dtype=np.float64)
     if not boxes or not len(hits):
         return 0.0

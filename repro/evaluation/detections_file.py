@@ -11,7 +11,7 @@ import numpy as np
 
 from converters.files import replacing
 from repro.data.dataset import Dataset, Detections
-from repro.data.files import read_json
+from repro.data.files import composed, read_json
 from repro.data.images import without_image_suffix
 from repro.data.readers.classes import ClassMap
 from repro.data.readers.samples import corners
@@ -23,7 +23,7 @@ FIELDS = ("image_id", "label", "bbox", "score")
 
 
 class RowWriter:
-    """Writes the list to a stream, a row a line."""
+    """Writes the JSON list to a stream as it grows, one row on each line."""
 
     def __init__(self, stream: TextIO, classes: Sequence[str]) -> None:
         self.stream, self.separator = stream, ""
@@ -31,7 +31,7 @@ class RowWriter:
         stream.write("[")
 
     def add(self, place: Mapping[str, str | int], labels: np.ndarray, sized: list[Any], scores: list[float]) -> None:
-        """One image's rows. `place` holds its image_id, and any further fields."""
+        """Write one image's rows. `place` holds its image_id, and any further fields."""
         start = json.dumps(place)[:-1]
         # Python prints finite floats, and lists of them, as JSON does, and far faster than a call for each row.
         for label, bbox, score in zip(labels.tolist(), sized, scores, strict=True):
@@ -45,7 +45,7 @@ class RowWriter:
 
 
 def sized_boxes(boxes: np.ndarray, decimals: int) -> list[Any]:
-    """Rows of x, y, width and height, from corners."""
+    """Turn boxes of corners into rows of x, y, width and height."""
     return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64).round(decimals).tolist()
 
 
@@ -60,7 +60,7 @@ def write_detections(path: Path, ids: Sequence[str], detections: Sequence[Detect
 
 
 def read_detections(path: Path, dataset: Dataset) -> list[Detections]:
-    """One Detections for each test image, in order. An image without a row has none."""
+    """Return the detections of each test image, in order. An image without a row has none."""
     rows = read_json(path)
     if not isinstance(rows, list):
         raise ReproError(f"{path}: expected a list of rows with {', '.join(FIELDS)}")
@@ -96,7 +96,7 @@ def _looked_up(find: Callable[[Any], int], values: list[Any]) -> np.ndarray:
 
 
 def _image(images: dict[str, int], value: Any) -> int:
-    name = str(value).strip()
+    name = composed(str(value).strip())
     name = name if name in images else without_image_suffix(name)
     if name not in images:
         raise ValueError(f"{name!r} is not a test image; their ids are like {next(iter(images))!r}")
@@ -104,7 +104,7 @@ def _image(images: dict[str, int], value: Any) -> int:
 
 
 def _label(classes: ClassMap, value: Any) -> int:
-    """Text is a class's name first; a number counts from 1."""
+    """Return the label that a class name, or a number from 1, stands for. Text is tried as a name first."""
     if isinstance(value, str):
         value = classes.label(value.strip()) or (int(value) if value.strip().isdecimal() else value)
     if isinstance(value, bool) or value not in range(1, len(classes.names) + 1):
@@ -123,7 +123,7 @@ def _boxes(values: list[Any]) -> np.ndarray:
 
 
 def _numbers(shape: tuple[int, ...], message: str, values: list[Any]) -> np.ndarray:
-    """Finite float32 values, each of this shape."""
+    """Convert values of this shape to float32, or raise `message` if one has another shape or is not finite."""
     with suppress(TypeError, ValueError, OverflowError), np.errstate(over="ignore"):
         array = np.array(values or np.zeros((0, *shape)), np.float32)
         if array.shape[1:] == shape and np.isfinite(array).all():

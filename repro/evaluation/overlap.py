@@ -8,7 +8,7 @@ def areas(boxes: np.ndarray) -> np.ndarray:
 
 
 def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    # Contiguous columns, with the first set innermost: it is the longer one, and numpy is quickest so.
+    # numpy is quickest with the longer set, which is the first, along the contiguous axis.
     a, b = np.ascontiguousarray(first.T), second.T[:, :, None]
     width = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
     height = np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])

@@ -1,4 +1,4 @@
-"""One class's ranked detections, kept so that AP is cheap to take again with the images weighted anew."""
+"""One class's detections in order of score, in a form that makes AP cheap to compute for every resample."""
 
 from dataclasses import dataclass
 
@@ -15,26 +15,26 @@ class Ranking:
     """Precision only matters at a true detection, so the false ones are grouped by the true one that follows."""
 
     true_images: np.ndarray  # the image of each true detection, best score first
-    false_images: np.ndarray  # of each false one before the last true one
+    false_images: np.ndarray  # the image of each false detection that comes before the last true one
     false_before: np.ndarray  # how many false ones come before each true one
-    boxes: np.ndarray  # to be found, in each image
+    boxes: np.ndarray  # the number of boxes to find in each image
 
     @classmethod
     def of(cls, images: np.ndarray, true: np.ndarray, boxes: np.ndarray) -> "Ranking":
-        """From the image of each detection, in falling order of score, and whether it is true."""
+        """Build a ranking from each detection's image and whether it is true, in falling order of score."""
         ranks = np.flatnonzero(true)
         end = ranks[-1] if len(ranks) else 0
         return cls(images[ranks], images[:end][~true[:end]], ranks - np.arange(len(ranks)), boxes)
 
     def within(self, chosen: np.ndarray) -> "Ranking":
-        """The ranking of the images that a mask chooses."""
+        """Return the ranking of only those images that a mask chooses."""
         true, false = chosen[self.true_images], chosen[self.false_images]
         before = _running_sum(false)[self.false_before[true]]
         false_images = self.false_images[false][: before.max(initial=0)]
         return Ranking(self.true_images[true], false_images, before, self.boxes * chosen)
 
     def precisions(self, weights: np.ndarray, versions: tuple[str, ...]) -> np.ndarray:
-        """AP in percent, as (versions, weightings), for rows of image weights. NaN where there is no box to find."""
+        """Return AP in percent as (versions, rows), for rows of image weights. NaN means that no box has weight."""
         values = np.full((len(versions), len(weights)), np.nan)
         gaps = np.diff(self.false_before, prepend=0)
         filled = np.flatnonzero(gaps)
@@ -48,7 +48,7 @@ class Ranking:
         return values
 
     def curve(self) -> dict[str, list[float]]:
-        """Recall, and the best precision at that recall or a higher one."""
+        """Return points of recall, each with the best precision at that recall or a higher one."""
         hits = np.arange(1, len(self.true_images) + 1)
         envelope = np.maximum.accumulate((hits / (hits + self.false_before))[::-1])[::-1]
         shown = np.linspace(0, len(hits) - 1, min(CURVE_POINTS, len(hits))).round().astype(int)

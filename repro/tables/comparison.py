@@ -54,7 +54,7 @@ def seed_spread(section: Section, paper: str, metric: str) -> Spread:
 def compare(section: Section, row: Row, base: Row, metric: str) -> Difference | None:
     """`row` less `base`, or None where either has no such figure."""
     ours, theirs = section.scores(row), section.scores(base)
-    if not ours or not theirs or any(metric not in score["resampled"] for score in ours + theirs):
+    if not ours or not theirs or not all(len(score["resampled"].get(metric, ())) for score in ours + theirs):
         return None
     values = [np.array([score["metrics"][metric] for score in scores]) for scores in (ours, theirs)]
     resampled = [np.mean([score["resampled"][metric] for score in scores], 0) for scores in (ours, theirs)]

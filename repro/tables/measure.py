@@ -36,8 +36,9 @@ def measure(run: RunFolder, dataset: Dataset) -> Record:
         one_class = record["score"] = score(dataset, found, info.count_threshold, RESAMPLES)
         if len(dataset.classes) > 1:
             one_class = score(as_one_class(dataset), list(map(as_vehicles, found)), resamples=RESAMPLES)
-    for part in ("metrics", "resampled"):
-        record["score"][part]["vehicle"] = one_class[part]["map"]
+    for part in ("metrics", "resampled", "freedom"):
+        if "map" in one_class[part]:
+            record["score"][part]["vehicle"] = one_class[part]["map"]
     log = np.array([(row.iteration, row.loss) for row in read_log(run)])
     record["loss"] = [part.mean(0).round(3).tolist() for part in np.array_split(log, min(len(log), _CURVE_POINTS))]
     return record

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from repro.evaluation.summary import extent
 from repro.tables.columns import cells, grid, metric_name
 from repro.tables.comparison import judge, seed_spread
 from repro.tables.method import method
@@ -89,10 +90,22 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
 
 
+def _subset_counts(table: Table, section: Section) -> str:
+    """Say what stands behind each column by attribute. The records of release 0.1 do not hold that."""
+    subsets = next((score["subsets"] for row in table.rows for score in section.scores(row) if "subsets" in score), {})
+    counts = [
+        f"{name.replace('=', ' ', 1)}: {extent(facts, 'image')}, "
+        + ", ".join(f"{facts['boxes'][label]:,} {label} boxes" for label in facts["classes"])
+        for name, facts in subsets.items()
+        if name.partition("=")[0] in table.attributes and facts["classes"]
+    ]
+    return f" They rest on: {markdown('; '.join(counts))}." if counts else ""
+
+
 def _reading_note(table: Table, section: Section) -> str:
     note = "AP is in percent and all-point, at IoU 0.5 unless stated; a row with several seeds shows their mean."
     if table.attributes:
-        note += f" Columns by attribute are {metric_name(table, table.metric)}."
+        note += f" Columns by attribute are {metric_name(table, table.metric)}.{_subset_counts(table, section)}"
     differences = [difference for _, _, difference in grid(section, table).rows if difference]
     if not differences:
         return note

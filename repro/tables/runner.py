@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from repro import machine
@@ -11,7 +12,7 @@ from repro.backbones.pretrained import Pretrained
 from repro.data.verification import verify
 from repro.errors import ReproError
 from repro.families import FAMILIES
-from repro.run_folder import RunFolder, read_versioned
+from repro.run_folder import RunFolder
 from repro.tables import records
 from repro.tables.estimate import estimate
 from repro.tables.measure import cost, measure
@@ -69,12 +70,10 @@ def run_tables(
         if machine.RANK:
             continue
         assert job.dataset is not None
-        kept = run.path / "record.json"
-        if not kept.exists():
-            records.write_json(kept, measure(run, job.dataset))
-        record = read_versioned(kept, records.FORMAT_VERSION) | {"cost": cost(run, job.dataset)}
+        record = records.cached_record(run.path / "record.json", job.dataset, partial(measure, run, job.dataset))
+        record["cost"] = cost(run, job.dataset)
         records.open_section(section, records.Conditions(*facts, recipes, command), list(tables))
-        records.write_json(section / f"{record['net']}-seed{record['seed']}.json", record)
+        records.write_json(section / records.record_name(record), record)
         metrics = record["score"]["metrics"]
         print(f"{record['net']}, seed {record['seed']}: mAP {metrics['map']:.1f} ({metrics['map11']:.1f} 11-point)")
     if not machine.RANK:

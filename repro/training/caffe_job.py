@@ -9,6 +9,7 @@ from repro.backbones.initialization import load_pretrained
 from repro.backbones.pretrained import Pretrained, file_digest
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
+from repro.data.pieces import with_large_images_cut
 from repro.errors import ReproError
 from repro.families.files import label_map
 from repro.recipe import rescaled_steps
@@ -30,6 +31,7 @@ def caffe_job(
 ) -> Job:
     """`dataset`, if given, takes the place of the LMDB that the nets name."""
     solver, sources = read_prototxt(path, pb.SolverParameter()), list[Path]()
+    dataset = dataset and with_large_images_cut(dataset)
     train_net_source(solver, path)  # raises unless the solver names exactly one
     nets = {field: [_anchored(net, path, sources) for net in _values(solver, field)] for field in _NET_FIELDS}
     generic = nets["net"] + nets["net_param"]

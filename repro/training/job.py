@@ -13,6 +13,7 @@ from repro.backbones.initialization import load_narrowed, load_pretrained
 from repro.backbones.pretrained import Pretrained
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
+from repro.data.pieces import with_large_images_cut
 from repro.errors import ReproError
 from repro.families import NETS, family_of, recipe_of
 from repro.families.files import net_files
@@ -53,6 +54,10 @@ class Setup:
     def fingerprint(self) -> str:
         return self.dataset.fingerprint()
 
+    @cached_property
+    def _in_frames(self) -> Dataset:
+        return with_large_images_cut(self.dataset)
+
     def recipe(self, net: str) -> Recipe:
         recipe = recipe_of(net, self.profile)
         if iterations := self.changes.get("iterations"):
@@ -63,7 +68,7 @@ class Setup:
 
     def job(self, name: str, seed: int) -> Job:
         family, design, recipe = family_of(name), NETS[name], self.recipe(name)
-        dataset = as_one_class(self.dataset) if family.one_class else self.dataset
+        dataset = as_one_class(self._in_frames) if family.one_class else self._in_frames
         file, source = self.backbone_files.get(design.backbone or ""), None
         if design.backbone and (file or recipe.widths.pretrained):
             source = Pretrained(design.backbone, file)

@@ -77,7 +77,7 @@ def _categories(path: Path, content: dict[str, Any]) -> dict[str, str]:
 
 def _classes(splits: list[tuple[Path, dict[str, Any]]]) -> ClassMap:
     """Leave out a category that has no box and is only the parent of others, as Roboflow adds, or the background."""
-    names, used, parents = [], set(), {"background", "_background_", "__background__"}
+    names, used, parents = list[str](), set[str](), {"background", "_background_", "__background__"}
     for path, content in splits:
         categories = _categories(path, content)
         names += categories.values()

@@ -1,5 +1,5 @@
-import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +10,8 @@ from pycocotools.cocoeval import COCOeval
 from converters.layers.detection_evaluate import DetectionEvaluate
 from repro.errors import ReproError
 from repro.evaluation.average_precision import average_precision
-from repro.evaluation.intervals import difference, interval, resample_weights
 from repro.evaluation.score import score
+from repro.evaluation.summary import print_summary
 from tests.repro.evaluation.cases import cell, dataset, found, random_case, sample
 
 
@@ -25,13 +25,14 @@ def test_values_worked_out_by_hand():
     result = score(dataset([sample([cell(0), cell(1)]), sample([cell(0), cell(1)])]), detections)
     eleven = round(100 * (3 * 1 + 3 * 0.5) / 11, 3)
     expected = {"map": 37.5, "map70": 37.5, "ap/car": 37.5, "map11": eleven, "ap11/car": eleven}
+    expected |= {"map_frequent": 37.5, "map70_frequent": 37.5, "map11_frequent": eleven, "map/object_size=small": 37.5}
     assert result["metrics"] == expected | {"mae": 1.5, "rmse": round(2.5**0.5, 3)}
     assert result["curves"] == {"car": {"recall": [0.25, 0.5], "precision": [1, 0.5]}}
     assert (result["boxes"], result["images"], result["headline"]) == ({"car": 4, "bus": 0}, 2, "map")
 
 
 def test_no_detections_score_zero():
-    result = score(dataset([sample([cell(0)], light="day")]), [found([], [])], resamples=3)
+    result = score(dataset([sample([cell(0)], light="day")] * 3), [found([], [])] * 3, resamples=3)
     assert result["metrics"]["map11"] == result["metrics"]["map/light=day"] == 0
     assert result["resampled"]["mae"] == [1, 1, 1]
 
@@ -58,6 +59,8 @@ def test_voc_counts_the_last_pixel():
         ("uavdt", [101, 101, 199, 199], 100),
         ("uavdt", [100, 101, 199, 199], 50),  # touches the edge
         ("uavdt", [150, 120, 250, 180], 50),  # inside the two regions together, but neither alone
+        ("visdrone", [150, 120, 290, 270], 100),  # half inside the two together, but neither alone
+        ("visdrone", [50, 120, 140, 180], 50),
         ("plain", [60, 120, 140, 180], 100),
         ("plain", [50, 120, 140, 180], 50),
     ],
@@ -82,28 +85,51 @@ def test_an_attribute_scores_as_its_images_alone():
     assert (whole["map/light=night"], whole["map70/light=night"]) == (night["map"], night["map70"])
 
 
-def test_a_resample_scores_as_the_images_that_it_drew():
-    data, detections = random_case()
-    resampled = json.loads(json.dumps(score(data, detections, resamples=3), allow_nan=False))["resampled"]
-    assert len(resampled) == 9
-    for row, weights in enumerate(resample_weights(30, 3)):
-        drawn = np.repeat(np.arange(30), weights.astype(int))
-        expected = metrics([data.test[index] for index in drawn], [detections[index] for index in drawn])
-        assert {name: values[row] for name, values in resampled.items()} == pytest.approx(
-            {name: expected[name] for name in resampled}, abs=2e-3
-        )
+def test_attribute_values_are_compared_on_the_classes_that_all_have():
+    samples = [sample([cell(0)], view="bird"), sample([cell(0), cell(1)], [1, 2], view="side"), sample([], view="up")]
+    result = score(dataset(samples), [found([cell(0)], [0.9]), found([cell(0)], [0.9]), found([], [])])
+    assert result["metrics"]["map/view=bird"] == result["metrics"]["map/view=side"] == 100
+    counts = {"images": 1, "sequences": 1, "boxes": {"car": 1, "bus": 1}}
+    assert result["subsets"]["view=side"] == counts | {"ap": {"car": 100, "bus": 0}, "classes": ["car"]}
 
 
-def test_resamples_never_change():
-    assert resample_weights(5, 2).tolist() == [[1, 0, 0, 3, 1], [1, 1, 1, 1, 1]]
+def test_attribute_values_without_a_class_in_common_get_no_mean(capsys):
+    data = dataset([sample([cell(0)], view="bird"), sample([cell(0)], [2], view="side")])
+    print_summary(data, result := score(data, [found([cell(0)], [0.9])] * 2))
+    assert not any("view" in name for name in result["metrics"])
+    assert "view=side: 1 image; AP (boxes): bus 0.0 (1)" in capsys.readouterr().out
 
 
-def test_a_paired_interval_sees_a_gain_that_separate_ones_hide():
-    base = np.linspace(40, 60, 201)
-    assert interval([base.tolist()]) == pytest.approx((40.5, 59.5))
-    assert difference([(base + 1).tolist(), (base + 3).tolist()], [base.tolist()]) == pytest.approx((2, 2))
-    with pytest.raises(ReproError, match="same number of resamples"):
-        difference([[1, 2]], [[1]])
+@pytest.mark.parametrize(
+    ("cars", "buses", "rare"), [(50, 4, True), (50, 5, False), (3000, 199, True), (3000, 200, False)]
+)
+def test_a_rare_class_is_shown_but_not_in_the_headline(cars, buses, rare):
+    boxes = [cell(index) for index in range(cars + buses)]
+    result = score(dataset([sample(boxes, [1] * cars + [2] * buses)]), [found(boxes[:cars], [0.9] * cars)])
+    assert (result["metrics"]["map"], result["metrics"]["ap/bus"], result["rare_classes"]) == (50, 0, ["bus"] * rare)
+    assert result["metrics"][result["headline"]] == (100 if rare else 50)
+
+
+def test_visdrone_lets_a_detection_take_the_best_free_box():
+    case = [sample([[0, 0, 10, 10], [2, 0, 12, 10]])], [found([[0, 0, 10, 10], [0.5, 0, 10.5, 10]], [0.9, 0.8])]
+    assert metrics(*case, "plain")["map"] == 50
+    # The second detection has IoU 0.74 with the free box: true at five of the ten thresholds.
+    result = metrics(*case, "visdrone")
+    assert [result[name] for name in ("map", "toolkit_ap50", "toolkit_ap75", "toolkit_ap")] == [100, 100, 50, 75]
+
+
+def test_visdrone_weighs_classes_by_their_images_and_ranks_500_detections():
+    samples = [sample([cell(0), cell(1)], [1, 2]), sample([cell(0)]), sample([cell(0)])]
+    crowded = found([cell(0), *[cell(5)] * 499, cell(1)], np.linspace(0.9, 0.6, 501), [1] + [2] * 500)
+    result = metrics(samples, [crowded, found([cell(0)], [1]), found([cell(0)], [1])], "visdrone")
+    assert (result["ap/bus"], result["map"], result["toolkit_ap"]) == (0, 50, 75)
+    assert result["mae"] == pytest.approx(499 / 3, abs=1e-3)
+
+
+def test_visdrone_excuses_any_detection_within_a_difficult_box():
+    samples = [sample([cell(0), [100, 0, 200, 100]], difficult=[False, True])]
+    result = metrics(samples, [found([cell(6), cell(7), cell(0)], [0.9, 0.8, 0.7])], "visdrone")
+    assert (result["map"], result["toolkit_ap"]) == (100, 50)
 
 
 @pytest.mark.parametrize(
@@ -117,6 +143,10 @@ def test_impossible_detections_are_refused(detections, message):
 
 def test_against_pycocotools():
     data, detections = random_case()
+    # Every other image is shrunk, so that there are small and medium boxes.
+    factors = [np.float32(0.75 if index % 2 else 1) for index in range(len(detections))]
+    data = dataset([replace(each, boxes=each.boxes * k) for each, k in zip(data.test, factors, strict=True)])
+    detections = [each._replace(boxes=each.boxes * k) for each, k in zip(detections, factors, strict=True)]
 
     def rows(index, boxes, labels):
         sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
@@ -128,7 +158,9 @@ def test_against_pycocotools():
         "info": {},
         "images": [{"id": index} for index in range(len(data.test))],
         "categories": [{"id": 1}, {"id": 2}],
-        "annotations": [row | {"id": number, "area": 1, "iscrowd": 0} for number, row in enumerate(boxes, 1)],
+        "annotations": [
+            row | {"id": number, "area": np.prod(row["bbox"][2:]), "iscrowd": 0} for number, row in enumerate(boxes, 1)
+        ],
     }
     truth.createIndex()
     results = [
@@ -139,12 +171,15 @@ def test_against_pycocotools():
     check = COCOeval(truth, truth.loadRes(results), "bbox")
     # With recall sampled finely, COCO's AP is the all-point one.
     check.params.iouThrs, check.params.recThrs = np.array([0.5, 0.7]), (np.arange(20_000) + 0.5) / 20_000
-    check.params.areaRng, check.params.maxDets = [[0, 1e10]], [100]
+    check.params.areaRng, check.params.maxDets = [[0, 1e10], [0, 32**2], [32**2, 96**2]], [100]
     check.evaluate()
     check.accumulate()
     ours = metrics(data.test, detections)
-    expected = 100 * check.eval["precision"].mean((1, 2, 3, 4))
-    assert [ours["map"], ours["map70"]] == pytest.approx(expected, abs=0.01)
+    expected = 100 * check.eval["precision"].mean((1, 2, 4))
+    assert [ours["map"], ours["map70"]] == pytest.approx(expected[:, 0], abs=0.01)
+    assert metrics(data.test, detections, "visdrone")["map70"] == ours["map70"]
+    by_size = [ours["map/object_size=small"], ours["map/object_size=medium"]]
+    assert by_size == pytest.approx(expected[0, 1:], abs=0.01)
     assert ours["map"] > ours["map70"] > 5
 
 

@@ -1,0 +1,60 @@
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from repro.evaluation.score import score
+from repro.tables import records
+from repro.tables.catalog import TABLES
+from repro.tables.page import page
+from repro.tables.records import cached_record, read_sections
+from tests.repro.evaluation.cases import random_case
+
+ROOT = Path(__file__).parents[3]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """The folder of one section, in a copy of the committed records."""
+    shutil.copytree(ROOT / "results/records", tmp_path / "records")
+    return next(tmp_path.glob("records/*/bdig-seed0.json")).parent
+
+
+def test_copies_and_stray_files_change_nothing(folder, tmp_path):
+    before = read_sections(tmp_path)
+    for name in ("bdig-seed0 copy", "bdig-seed0 (1)", "Copy of bdig-seed0", "bdig-seed0_old", "bdig-seed77"):
+        shutil.copy(folder / "bdig-seed0.json", folder / f"{name}.json")
+    for name in ("._bdig-seed0.json", "._section.json", "tables/.DS_Store", "bdig-seed0 (conflicted copy).json"):
+        (folder / name).write_bytes(b"\0\5\x16\7")
+    shutil.copytree(folder, folder.with_name(f"{folder.name} copy"))
+    assert read_sections(tmp_path) == before
+
+
+def test_a_record_that_exists_only_as_copies_counts_once(folder, tmp_path):
+    before = read_sections(tmp_path)
+    shutil.copy(folder / "bdig-seed0.json", folder / "bdig-seed0 (1).json")
+    (folder / "bdig-seed0.json").rename(folder / "bdig-seed0 (2).json")
+    assert read_sections(tmp_path) == before
+
+
+def test_a_changed_scorer_measures_a_finished_run_again(tmp_path, monkeypatch):
+    data, path, results = random_case()[0], tmp_path / "record.json", iter(range(1, 9))
+    (source := tmp_path / "scorer.py").write_text("old")
+    monkeypatch.setattr(records, "_MEASURING_CODE", (*records._MEASURING_CODE, source))
+    records.write_json(path, {"score": 0})  # as release 0.1 kept it
+
+    def measured(data):
+        return cached_record(path, data, lambda: {"score": next(results)})["score"]
+
+    assert [measured(data), measured(data)] == [1, 1]
+    source.write_text("new")
+    assert [measured(data), measured(data.map_samples(lambda sample: replace(sample, sequence="one")))] == [2, 3]
+
+
+def test_a_page_says_what_stands_behind_each_attribute():
+    table = next(table for table in TABLES.values() if "light" in table.attributes)
+    section = next(section for section in read_sections(ROOT / "results") if section.shows(table))
+    for record in section.records[table.rows[0].net]:
+        record["score"]["subsets"] = score(*random_case())["subsets"]
+    assert "light night: 10 images, 19 car boxes, 21 bus boxes" in page(table, [section])
