@@ -68,16 +68,14 @@ def _pair_blobs(node: Node, stored: Sequence[Blob | None], origin: str) -> list[
     where, targets = f"{origin}: layer {node.name!r}", node.blobs
     pairs = []
     for index, target in enumerate(targets):
-        blob = stored[index] if index < len(stored) else None
+        blob, shape = stored[index] if index < len(stored) else None, tuple(target.shape)
         if blob is None and node.param_spec(index).name:
             continue  # HDF5 stores a shared blob under its owner only
         if blob is None:
             raise CaffeError(f"{where}: the file has no blob {index}, and the net needs {len(targets)}")
         # Forks differ on whether a single number has an axis.
-        if not (blob.fits(tuple(target.shape)) or blob.values.size == target.numel() == 1):
-            raise CaffeError(
-                f"{where}: blob {index} has shape {blob.values.shape}, the net needs {tuple(target.shape)}"
-            )
+        if not (blob.fits(shape) or blob.values.size == target.numel() == 1):
+            raise CaffeError(f"{where}: blob {index} has shape {blob.values.shape}, the net needs {shape}")
         pairs.append((target, blob))
     if len(stored) > len(targets):
         raise CaffeError(f"{where}: the file has {len(stored)} blobs, and the net needs {len(targets)}")

@@ -50,9 +50,8 @@ def rmsprop(group: Group, param: Message, iteration: int) -> None:
 def adadelta(group: Group, param: Message, iteration: int) -> None:
     squares, update_squares = group.history
     _average_squares(squares, group.gradients, param.momentum)
-    ratios = torch._foreach_div(
-        torch._foreach_add(update_squares, param.delta), torch._foreach_add(squares, param.delta)
-    )
+    numerators, denominators = (torch._foreach_add(each, param.delta) for each in (update_squares, squares))
+    ratios = torch._foreach_div(numerators, denominators)
     updates = list(torch._foreach_mul(torch._foreach_sqrt(ratios), group.gradients))
     _average_squares(update_squares, updates, param.momentum)
     torch._foreach_sub_(group.weights, updates, alpha=group.rate)

@@ -1,32 +1,23 @@
 """`Plan`: a graph's steps in a mutable list, which the passes rewrite before it becomes a program."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from converters.graph import Graph, Node
+from converters.graph import Graph
 from converters.graph.execution import Operation, Program, Step, lower
 from converters.layers.registry import find_type
-
-
-def is_foreign(node: Node) -> bool:
-    return not getattr(find_type(node.layer).translate, "__module__", "").startswith("converters.layers.")
 
 
 def is_static(step: Step) -> bool:
     return step.node.translation.static_shape
 
 
-@dataclass(eq=False)
-class Foreign:
-    """Wraps a user's own layer, so that no pass rewrites it and it gets contiguous bottoms, as in `Net`."""
-
-    module: Operation
-
-    def __call__(self, *bottoms: Tensor) -> Any:
-        return self.module(*(x.contiguous() for x in bottoms))
+def _on_contiguous(module: Operation, *bottoms: Tensor) -> Any:
+    """Run a user's own layer on contiguous bottoms, as `Net` does. The wrapping also hides it from the passes."""
+    return module(*(x.contiguous() for x in bottoms))
 
 
 class Plan:
@@ -36,8 +27,9 @@ class Plan:
         program = lower(graph.nodes, graph.inputs, graph.outputs, detach_inputs=False)  # no input needs a gradient here
         self.steps, self.inputs, self.outputs = list(program.steps), program.inputs, program.outputs
         for step in self.steps:
-            if step.operation is step.node.module and is_foreign(step.node):
-                step.operation = Foreign(step.operation)
+            built_in = getattr(find_type(step.node.layer).translate, "__module__", "").startswith("converters.layers.")
+            if step.operation is step.node.module and not built_in:
+                step.operation = partial(_on_contiguous, step.operation)
 
     def of_type(self, kind: type) -> list[Step]:
         """The steps whose operation has exactly this type."""

@@ -1,6 +1,6 @@
 """Mixed precision: on which devices activations are bfloat16, and which steps still get float32."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,27 +21,18 @@ def choose_precision(device: torch.device, given: str | None = None, origin: obj
     return given or ("bfloat16" if native else "float32")
 
 
-@dataclass(eq=False)
-class InFloat32:
-    operation: Operation
-
-    def __call__(self, *bottoms: Tensor) -> Any:
-        return self.operation(*[x.float() for x in bottoms])
+def _in_float32(operation: Operation, *bottoms: Tensor) -> Any:
+    return operation(*[x.float() for x in bottoms])
 
 
-@dataclass(eq=False)
-class Gate:
-    """A Scale by its second bottom, which keeps the precision of the first."""
-
-    scale: arithmetic.Scale
-
-    def __call__(self, x: Tensor, factor: Tensor) -> Tensor:
-        return self.scale(x, factor.to(x.dtype))
+def _in_type_of_first(operation: Operation, *bottoms: Tensor) -> Any:
+    return operation(*[x.to(bottoms[0].dtype) for x in bottoms])
 
 
 def mix_precisions(plan: Plan) -> None:
+    """Convert the bottoms of the steps that need float32. A Scale by a second bottom keeps the type of its first."""
     for step in plan.steps:
         if type(step.operation) is arithmetic.Scale and len(step.reads) == 2:
-            step.operation = Gate(step.operation)
+            step.operation = partial(_in_type_of_first, step.operation)
         elif step.node.translation.needs_float32 and not isinstance(step.operation, Convolution | ScaledNorm):
-            step.operation = InFloat32(step.operation)
+            step.operation = partial(_in_float32, step.operation)
