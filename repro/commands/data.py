@@ -11,7 +11,9 @@ SHEET_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
 def data(
-    folder: Annotated[Path | None, typer.Argument(help="The data set. Default: the generated scenes.")] = None,
+    folder: Annotated[
+        Path | None, typer.Argument(help="A data set's folder, or hit-uav or aerial-cars. Default: generated scenes.")
+    ] = None,
     size: Annotated[
         int, typer.Option(min=32, max=8192, help="Give box sizes and anchor matches for an input of this side.")
     ] = 320,
@@ -21,6 +23,7 @@ def data(
     """Show what a data set holds, and what is wrong with it.
 
     \b
+    uav-repro data hit-uav
     uav-repro data ~/UAVDT
     uav-repro data ~/my-voc --sheet boxes.jpg
     """

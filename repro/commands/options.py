@@ -8,7 +8,12 @@ from typer import Option
 if TYPE_CHECKING:
     from repro.training.job import Setup
 
-Data = Annotated[Path | None, Option(metavar="DIR", help="A data set's folder. Without it: generated scenes.")]
+Data = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR", help="A data set's folder, or hit-uav or aerial-cars to download. Default: generated scenes."
+    ),
+]
 Profile = Annotated[
     str | None,
     Option(help="demo, cpu, gpu or paper. Default: demo without --data; with it, gpu if there is one, else cpu."),

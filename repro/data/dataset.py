@@ -45,6 +45,7 @@ class Dataset:
     layout: str = ""
     notices: Sequence[str] = ()  # what the reader left out or had to decide, and why
     faults: Sequence[str] = ()  # files that could not be read; `load_dataset` refuses a data set with any
+    public: bool = False  # `--data NAME` gives anyone this very data set
     held_out: bool = False  # we chose the test images, for want of a split: they change when the folder does
 
     def map_samples(self, change: Callable[[Sample], Sample]) -> "Dataset":

@@ -12,17 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from converters import CaffeError
+from converters.files import is_clutter
 from repro.errors import ReproError
 
-# Beginnings of names that systems and programs leave behind: macOS, Office, Synology, Windows.
-HIDDEN = (".", "__MACOSX", "~$", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+# Office's lock files, and the folders that Synology and Windows keep for themselves, begin so.
+_SYSTEM = ("~$", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """List a folder by name, without the hidden files that macOS and editors leave. A non-folder has no entries."""
     try:
         with os.scandir(folder) as found:
-            visible = [entry for entry in found if not entry.name.startswith(HIDDEN)]
+            visible = [entry for entry in found if not (is_clutter(entry.name) or entry.name.startswith(_SYSTEM))]
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:

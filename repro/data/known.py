@@ -13,7 +13,7 @@ XDUAV_CLASSES = ("car", "bus", "truck", "motor", "bicycle", "tanker")
 @dataclass(frozen=True)
 class KnownSet:
     name: str
-    ids: str  # a pattern that every image's stem matches; its group, if any, is the sequence
+    ids: str  # a pattern that every image's stem matches; its group is the sequence
     classes: Sequence[str]  # in any order and lower case; empty where the stems alone identify the set
     protocol: str
     credit: str
@@ -29,10 +29,10 @@ KNOWN_SETS = (
     ),
     KnownSet(
         "hit-uav",
-        r"[01]_\d{2,3}_\d{2}_\d_\d{5}",
+        r"([01]_\d{2,3}_\d{2}_\d)_\d{5}",
         (),
         "voc",
-        "Suo et al., HIT-UAV, Scientific Data 10, 227 (2023), CC BY 4.0",
+        "Suo et al., HIT-UAV (thermal infrared), Scientific Data 10, 227 (2023), CC BY 4.0",
     ),
     KnownSet(
         "aerial-cars",
@@ -59,4 +59,4 @@ def recognised(dataset: Dataset) -> Dataset:
 
 
 def _in_sequence(sample: Sample, pattern: re.Pattern[str]) -> Sample:
-    return replace(sample, sequence=pattern.sub(r"\1", sample.id)) if pattern.groups else sample
+    return replace(sample, sequence=sample.sequence or pattern.sub(r"\1", sample.id))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from repro.data import public
 from repro.data.attributes import with_attributes
 from repro.data.dataset import Dataset, Sample
 from repro.data.files import child, subfolders
@@ -24,6 +25,7 @@ from repro.errors import ReproError
 
 # The most particular layout comes first.
 READERS = (
+    public.read_checkout,
     *(layout.read for layout in (uavdt, stanford, voc, yolo, carpk, visdrone, coco, caffe_lmdb)),
     voc.read_subfolders,
     yolo.read_subfolders,
@@ -31,7 +33,10 @@ READERS = (
 
 
 def load_dataset(folder: Path | None, one_class: bool = False) -> Dataset:
-    """Return the data set in `folder`, or the generated scenes for None. What was left out is printed to stderr."""
+    """Return the data set in `folder`, and print to stderr what was left out of it.
+
+    `folder` may also be a YOLO YAML file, the name of a public data set, or None for the generated scenes.
+    """
     dataset = read_dataset(folder)
     raise_first(dataset.faults)
     for notice in dataset.notices:
@@ -43,16 +48,18 @@ def read_dataset(folder: Path | None) -> Dataset:
     """Like `load_dataset`, but print nothing, and collect the faults of single files in `Dataset.faults`."""
     if folder is None:
         return generated_scenes()
-    folder = Path(os.path.abspath(Path(folder).expanduser()))
-    notices = Notices()
-    if folder.suffix.lower() in yolo_settings.SUFFIXES and os.path.isfile(folder):
+    name, folder, notices = str(folder), Path(os.path.abspath(Path(folder).expanduser())), Notices()
+    if name in public.PUBLIC_SETS and not os.path.isdir(folder):
+        dataset, root = public.read_by_name(name, notices)
+    elif folder.suffix.lower() in yolo_settings.SUFFIXES and os.path.isfile(folder):
         settings, root = yolo_settings.read_settings(folder), folder.parent
         if not (dataset := settings and yolo.read_with(settings, root, notices)):
             raise ReproError(f"{folder}: leads to no labelled images; expected a YOLO file with train, val and names")
     elif os.path.isdir(folder):
         dataset, root = _read_layout(folder, notices)
     else:
-        raise ReproError(f"{folder}: not a folder; give a data set's top folder, or a YOLO data set's YAML file")
+        names = " or ".join(public.PUBLIC_SETS)
+        raise ReproError(f"{folder}: not a folder; give a data set's top folder, a YOLO YAML file, or the name {names}")
     return _completed(dataset, root, child(root, "attributes.csv") or child(folder, "attributes.csv"), notices)
 
 
@@ -84,7 +91,7 @@ def _read_layout(folder: Path, notices: Notices) -> tuple[Dataset, Path]:
     for _ in range(4):
         for read in READERS:
             if dataset := read(root, notices):
-                return replace(dataset, name=dataset.name if dataset.credit else folder.name), root
+                return replace(dataset, name=dataset.name if dataset.credit or dataset.public else folder.name), root
         if len(inner := subfolders(root)) != 1:
             break
         root = inner[0]

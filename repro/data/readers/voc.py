@@ -57,7 +57,7 @@ def _dataset(parts: list[list[Annotation]], folder: Path, root: Path, notices: N
     names = sorted({name for part in parts for annotation in part for name in annotation.names}, key=_natural)
     class_list = class_list_in(folder) or class_list_in(root)
     classes = find_label_map(folder, root) or ClassMap.of((class_list and read_class_list(class_list)) or names)
-    train, test = ([_sample(annotation, classes, notices) for annotation in part] for part in parts)
+    train, test = ([as_sample(annotation, classes, notices) for annotation in part] for part in parts)
     return Dataset(folder.name, classes.names, train, test, protocol="voc", layout="Pascal VOC")
 
 
@@ -135,7 +135,7 @@ def _box(item: ElementTree.Element, where: str) -> list[float] | None:
     return None
 
 
-def _sample(annotation: Annotation, classes: ClassMap, notices: Notices) -> Sample:
+def as_sample(annotation: Annotation, classes: ClassMap, notices: Notices) -> Sample:
     image, size, boxes, names, difficult, places = annotation
     labels = [classes.label(name) for name in names]
     for name, label, where in zip(names, labels, places, strict=True):

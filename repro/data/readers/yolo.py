@@ -100,7 +100,7 @@ def read_with(settings: Settings | None, folder: Path, notices: Notices) -> Data
 
     def sample(image: Path) -> Sample:
         path = labels.get(image)
-        return _sample(image, path, numbering[path.parent] if path else (), notices)
+        return read_sample(image, path, numbering[path.parent] if path else (), notices)
 
     train, test = (notices.build_each(sample, part) for part in parts)
     if not names:
@@ -163,7 +163,7 @@ def _labelled(split: str, images: list[Path], labels: dict[Path, Path], declared
     return images
 
 
-def _sample(image: Path, path: Path | None, numbering: Sequence[int], notices: Notices) -> Sample:
+def read_sample(image: Path, path: Path | None, numbering: Sequence[int], notices: Notices) -> Sample:
     notices.add("images without a label file, taken to show no objects", image, path is None)
     boxes, labels, places = [], [], []
     for where, line in numbered_lines(path) if path else ():
