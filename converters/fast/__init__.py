@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from converters.fast.cpu.boxes import nms
+from converters.fast.cpu.kernels.boxes import nms
 from converters.fast.inference import TunedNet
 from converters.fast.passes.precision import choose_precision
 from converters.net import Net

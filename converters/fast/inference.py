@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from converters.fast.cpu.detection import SparseDetectionOutput
-from converters.fast.cpu.inference import use_native_kernels
+from converters.fast.cpu.partition import use_native_kernels
 from converters.fast.cuda.replay import Replayed
 from converters.fast.passes.folding import copy_weights, fold_affine_layers
 from converters.fast.passes.fusion import Convolution, fuse_convolutions, fuse_norms, fuse_sums
@@ -35,7 +35,7 @@ class TunedNet(nn.Module):
         if dtype != torch.float32:
             mix_precisions(plan)
         elif net.device.type == "cpu" and not graphs:
-            use_native_kernels(plan)
+            use_native_kernels(plan, training=False)
         if graphs:
             plan.group(is_static, Replayed)
         self.net, self.program, self.training = net, plan.program(), False

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from converters.fast.cpu.training import use_native_kernels
+from converters.fast.cpu.partition import use_native_kernels
 from converters.fast.cuda.compiled import Compiled
 from converters.fast.cuda.static_loss import StaticMultiBoxLoss, label_table
 from converters.fast.passes.fusion import fuse_convolutions, fuse_norms
@@ -62,7 +62,7 @@ class TrainingPass(nn.Module):
         if dtype != torch.float32:
             mix_precisions(plan)
         elif net.device.type == "cpu" and compiled is None:
-            use_native_kernels(plan)
+            use_native_kernels(plan, training=True)
         if compiled is not None:
             plan.group(is_static, partial(Compiled, **compiled))
         self.program = plan.program()

@@ -1,4 +1,6 @@
-"""CPU kernels, written in Python and compiled by LLVM for the vector units of the machine that runs them.
+"""The tuned paths on a CPU.
 
-Images are float32 and channels-last throughout.
+Connected layers form a region (region.py). For each input shape, a region is lowered once to a schedule (schedule.py):
+a list of kernel launches over buffers with fixed places, which then runs as one native call. The kernels (kernels/) are
+written in a small Python language (language.py) and compiled by LLVM for the machine that runs them.
 """

@@ -1,275 +1,254 @@
-"""Convolution with its bias, ReLU and pooling. A block of tiles goes through every stage while it is in the cache."""
-# ruff: noqa: B023  (a kernel's loop body runs once in Python, so its closures cannot outlive their values)
+"""Lowering convolutions, deconvolutions and inner products: which kernel takes each, forward and backward."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from converters.fast.cpu import machine, memory
-from converters.fast.cpu.kernel import Kernel, Launch, remembered
-from converters.fast.cpu.language import Code, Pointer, Value, Variable
-from converters.fast.cpu.packing import Filters
-from converters.fast.cpu.pooling import first_largest
-from converters.fast.cpu.schemes import Scheme
-from converters.fast.cpu.tiles import (
-    INPUT,
-    OUTPUT,
-    TILE_FIELDS,
-    Images,
-    add_outer_product,
-    clear,
-    corner,
-    new_inputs,
-    panel_width,
-    portion,
-    scatter_points,
-    tile_stride,
-    tile_table,
-    whole_vectors,
+from converters.fast.cpu.builder import Builder, require
+from converters.fast.cpu.kernels import (
+    channelwise,
+    copies,
+    direct,
+    elementwise,
+    sparse_gradient,
+    winograd,
+    winograd_gradient,
 )
-from converters.fast.cpu.transforms import transform
-from converters.layers.registry import Shape
+from converters.fast.cpu.kernels.direct import Window
+from converters.fast.cpu.kernels.epilogue import Epilogue
+from converters.fast.cpu.kernels.inner_product import inner_product as single_inner_product
+from converters.fast.cpu.kernels.packing import Filters
+from converters.fast.cpu.kernels.schemes import Scheme
+from converters.fast.cpu.kernels.schemes import winograd as winograd_scheme
+from converters.fast.cpu.kernels.tiles import tiles_along
+from converters.fast.cpu.language import ceil_divide
+from converters.fast.cpu.memory import Axes, Image
+from converters.fast.passes.fusion import Convolution
+from converters.layers.linear import InnerProduct
 
-_CACHED_FILTERS = 200_000  # floats
-
-
-def _group_size(across: int) -> int:
-    """Tiles in one product. Their sums fill up to three quarters of the registers."""
-    return min(machine.vector_unit().registers * 3 // 4 // across, 12)
-
-
-def _grain(group: int) -> int:
-    """A last, partial group is rounded up to a multiple of this."""
-    return group // (2 if group % 3 else 3)
-
-
-def _multiply(
-    code: Code,
-    across: int,
-    unroll: int,
-    stride: int,
-    points: Pointer,
-    vector_stride: Value,
-    filters: Pointer,
-    sums: Pointer,
-    tiles: Value,
-    inputs: Value,
-) -> None:
-    """At one point: (tiles, inputs) times (inputs, a panel of outputs). `unroll` must divide the inputs."""
-    lanes, group, panel = code.lanes, _group_size(across), across * code.lanes
-    # The next point's filters may be as far away as main memory, so fetching them is spread over all of this work.
-    pace = code.integer(panel).ceil_divide(tiles.ceil_divide(group))
-    for first in code.loop(tiles, group):
-        rows = points + first * stride
-        ahead = filters + inputs * (first // group * pace + panel)
-        # The last group takes the smallest of a few sizes that holds it.
-        grain = _grain(group)
-        needed = (tiles - first).at_most(group).ceil_divide(grain) * grain
-        for size in range(grain, group + 1, grain):
-            with code.when(needed.equals(size)):
-                block = [[Variable(code.full(0)) for _ in range(across)] for _ in range(size)]
-                for start in code.loop(inputs, lanes):
-                    own = rows + start // lanes * vector_stride
-                    for lane in code.loop((inputs - start).at_most(lanes), unroll):
-                        weights = filters + (start + lane) * panel
-                        for step in range(unroll):
-                            (ahead + (start + lane + step) * pace).prefetch()
-                            # The next point's tiles are fetched too, a row at each step.
-                            (own + lane * stride + (step * stride + memory.LINE)).prefetch()
-                            add_outer_product(
-                                block,
-                                [own + lane + (step + row * stride) for row in range(size)],
-                                [weights + (step * panel + vector * lanes) for vector in range(across)],
-                            )
-                for row, vector in product(range(size), range(across)):
-                    (sums + first * across * stride + (row * across + vector) * stride).store(block[row][vector].get())
+# Winograd's output tiles for each size of filter. Larger ones round too coarsely for inference's bound of 1e-4.
+_INFERENCE_TILES = {3: (2, 4, 5), 5: (2, 3)}
+_TRAINING_TILES = {3: (2, 4), 5: (2,)}
+_MOST_PHASES = 64  # launches for one deconvolution, which has stride ** 2
 
 
-@Kernel
+def _window(module: nn.Conv2d | nn.ConvTranspose2d) -> Window:
+    return Window(module.kernel_size, module.stride, module.padding, module.dilation)  # type: ignore[arg-type]
+
+
+def _is_depthwise(module: nn.Conv2d | nn.ConvTranspose2d) -> bool:
+    return 1 < module.groups == module.in_channels == module.out_channels
+
+
+def suits(fused: Convolution, differentiable: bool) -> bool:
+    """Tell whether the kernels take a convolution, and if it must be `differentiable`, its backward pass too."""
+    module = fused.members[0]
+    if (module.transposed or differentiable) and max(module.stride) > 1 and max(module.dilation) > 1:
+        return False
+    if _is_depthwise(module):
+        learns = differentiable and any(blob.requires_grad for blob in module.parameters())
+        dilated_backward = (module.transposed or differentiable) and max(module.dilation) > 1
+        return module.kernel_size[1] <= channelwise.MAX_TAPS and not learns and not dilated_backward
+    if module.transposed or differentiable:
+        return module.groups == 1 and math.prod(module.stride) <= _MOST_PHASES
+    return True
+
+
+def takes_residual(fused: Convolution) -> bool:
+    return not _is_depthwise(fused.members[0])
+
+
+def choose_scheme(window: Window, inputs: int, shape: Axes, training: bool, pool: bool = False) -> Scheme | None:
+    """Return the fastest Winograd scheme for a top of this shape, or None if the direct sum is faster."""
+    (taps, columns), dilation, lanes = window.kernel, window.dilation[0], machine.lanes()
+    if taps != columns or window.stride != (1, 1) or window.dilation[1] != dilation:
+        return None
+    batch, outputs, *size = shape
+    input_vectors, output_vectors = ceil_divide(inputs, lanes), ceil_divide(outputs, lanes)
+
+    def cost(scheme: Scheme | None) -> float:
+        """The unit is one multiply-add of vectors. The constants are measured."""
+        tiles = batch * math.prod(tiles_along(scheme, length, dilation) if scheme else length for length in size)
+        # Training packs the filters for every pass. Inference fetches them from memory while it multiplies.
+        rows = tiles + 8 if training else math.hypot(tiles, 2 * lanes)
+        products = (scheme.points if scheme else taps**2) * inputs * output_vectors * rows
+        if scheme is None:
+            return products + tiles * output_vectors * (8 if pool else 4)
+        transforms = scheme.points * (2 * input_vectors + 1.5 * output_vectors) * scheme.side
+        return 1.1 * products + tiles * (transforms + 150)
+
+    tiles = (_TRAINING_TILES if training else _INFERENCE_TILES).get(taps, ())
+    return min([None, *(winograd_scheme(tile, taps) for tile in tiles if not (pool and tile % 2))], key=cost)
+
+
 def _convolve(
-    code: Code,
-    scheme: Scheme,
-    across: int,
-    ragged_inputs: bool,
-    ragged_outputs: bool,
-    pool: bool,
-    record: bool,
-    *,
-    x: Pointer,
-    y: Pointer,
-    choices: Pointer,
-    filters: Pointer,
-    bias: Pointer,
-    has_bias: Value,
-    relu: Value,
-    table: Pointer,
-    tiles: Value,
-    block: Value,
-    shares: Value,
-    dilation: Value,
-    height: Value,
-    width: Value,
-    inputs: Value,
-    out_height: Value,
-    out_width: Value,
-    outputs: Value,
+    builder: Builder, x: Image, weight: Image, y: Image, window: Window, epilogue: Epilogue, swapped: bool = False
 ) -> None:
-    """A task is one block of tiles and one of `shares` parts of the outputs. A panel is `across` vectors."""
-    lanes, panel, side = code.lanes, across * code.lanes, len(scheme.inputs)
-    padded, panels = inputs.ceil_divide(lanes) * lanes, outputs.ceil_divide(panel)
-    # The points are (vectors of inputs, tiles, points, lanes), and the sums (tiles, vectors of a panel, points, lanes).
-    stride = tile_stride(scheme, lanes)
-    vector_stride = (block | 1) * stride
-    unroll = 1 if ragged_inputs else 2  # with more, LLVM runs out of registers
-    zeros = code.scratch
-    discarded = zeros + padded.at_least(panels * panel)
-    points = discarded + panels * panel
-    sums = points + padded // lanes * vector_stride
-    clear(code, zeros, padded.at_least(panels * panel))
-    bias = bias.where(has_bias > 0, zeros)
-    floor = (relu > 0).choose(code.full(0), -math.inf)
-
-    first_tile, share = code.task // shares * block, code.task % shares
-    count = (tiles - first_tile).at_most(block)
-    table += first_tile * TILE_FIELDS
-    source = Images(x, height, width, inputs)
-    for tile in code.loop(count):
-        window = source.window(*corner(table + tile * TILE_FIELDS, INPUT), len(scheme.inputs[0]), dilation, zeros)
-        upcoming = [row[j] + inputs * dilation * scheme.step for row in window for j in new_inputs(scheme)]
-        own = points + tile * stride
-        scatter_points(code, scheme.inputs, window, inputs, ragged_inputs, own, vector_stride, upcoming)
-
-    halving = 2 if pool else 1
-    results = Images(y, out_height.ceil_divide(halving), out_width.ceil_divide(halving), outputs)
-    side_of_result = scheme.tile // halving
-
-    def prefetch(tile: Value, index: Value) -> None:
-        """While the products keep the arithmetic busy, fetch where this tile's results go."""
-        image, top, left = corner(table + tile * TILE_FIELDS, OUTPUT)
-        place = (image, top // halving, left // halving)
-        results.prefetch(place, range(side_of_result), dilation, index * panel, (index + 1) * panel)
-
-    def finish(tile: Value, first_output: Value) -> None:
-        image, top, left = corner(table + tile * TILE_FIELDS, OUTPUT)
-        place = (image, top // halving, left // halving, side_of_result, dilation, discarded)
-        window, choice_window = results.window(*place), results._replace(start=choices).window(*place)
-        for offset in code.loop(panel, lanes):
-            channel, first = first_output + offset, sums + (tile * across + offset // lanes) * stride
-            mask = code.first_lanes(outputs - channel, ragged_outputs)
-            shift = (bias + channel).load(mask)
-            held: dict[tuple[int, int], Value] = {}
-
-            def write(i: int, j: int, value: Value) -> None:
-                if pool:
-                    held[i, j] = ((top + i < out_height) & (left + j < out_width)).choose(value, -math.inf)
-                    if not i % 2 == j % 2 == 1:
-                        return
-                    value, choice = first_largest(code, [held[at] for at in product((i - 1, i), (j - 1, j))])
-                    i, j = i // 2, j // 2
-                    if record:
-                        (choice_window[i][j] + channel).store(choice, mask)
-                (window[i][j] + channel).store((value + shift).at_least(floor), mask)
-
-            transform(scheme.outputs, lambda i, j: (first + (i * side + j) * lanes).load(), write)
-
-    for index in portion(code, share, shares, panels):
-        for point in code.loop(scheme.points):
-            for tile in portion(code, point, scheme.points, count):
-                prefetch(tile, index)
-            matrix = filters + (index * scheme.points + point) * (inputs | 1) * panel
-            rows, totals = points + point * lanes, sums + point * lanes
-            _multiply(code, across, unroll, stride, rows, vector_stride, matrix, totals, count, inputs)
-        for tile in code.loop(count):
-            finish(tile, index * panel)
-
-
-def _division(
-    tiles: int, points: int, inputs: int, outputs: int, panels: int, group: int, threads: int
-) -> tuple[int, int]:
-    """Tiles in a block, and into how many shares the outputs are cut."""
-    # Every block reads all the filters. While they fit the cache that is cheap, and small blocks stay there too.
-    if points * inputs * outputs <= _CACHED_FILTERS:
-        largest = max(30, 20480 // (points * max(inputs, 32)))
+    """Convolve x into y with weights of (outputs, inputs, H, W), or if `swapped` of (inputs, outputs, H, W)."""
+    scheme = choose_scheme(window, x.channels, y.shape, builder.training)
+    filters = builder.filters(weight, scheme, swapped)
+    if scheme:
+        winograd.convolve(builder, x, filters, y, window.pad, window.dilation[0], epilogue)
     else:
-        largest = 60 if points > 4 else 120
-
-    def time(division: tuple[int, int]) -> float:
-        """In units of one tile's product with one panel. Loading a panel costs 8; transforming a tile, 1/2."""
-        block, shares = division
-        tasks = -(-tiles // block) * shares
-        return -(-tasks // threads) * (-(-panels // shares) * (min(block, tiles) + 8) + block / 2)
-
-    blocks = range(group, largest + 1, _grain(group))
-    return min(product(blocks, range(1, min(panels, threads) + 1)), key=time)
+        direct.convolve(builder, x, filters, y, window, epilogue)
 
 
-@remembered
-def _prepare(
-    shape: Shape,
-    scheme: Scheme,
-    outputs: int,
-    size: Shape,
-    pad: int,
-    dilation: int,
-    has_bias: bool,
-    relu: bool,
-    pool: bool,
-    record: bool,
-) -> tuple[Launch, Tensor]:
-    batch, inputs, height, width = shape
-    lanes, threads = machine.vector_unit().lanes, torch.get_num_threads()
-    table = tile_table(scheme, batch, *size, pad, dilation)
-    tiles, across = len(table), panel_width(outputs, lanes)
-    panels = whole_vectors(outputs, lanes) // across
-    block, shares = _division(tiles, scheme.points, inputs, outputs, panels, _group_size(across), threads)
-    launch = _convolve.prepare(
-        scheme,
-        across,
-        machine.is_ragged(inputs),
-        machine.is_ragged(outputs),
-        pool,
-        record,
-        tasks=-(-tiles // block) * shares,
-        scratch=2 * (inputs + outputs + 2 * lanes)
-        + (scheme.points | 1) * (block | 1) * (inputs + (1 + across) * lanes),
-        has_bias=has_bias,
-        relu=relu,
-        tiles=tiles,
-        block=block,
-        shares=shares,
-        dilation=dilation,
-        height=height,
-        width=width,
-        inputs=inputs,
-        out_height=size[0],
-        out_width=size[1],
-        outputs=outputs,
+def _deconvolve(builder: Builder, x: Image, weight: Image, y: Image, window: Window, epilogue: Epilogue) -> None:
+    """The outputs of each phase of the stride are a plain convolution with some of the taps, in reverse order."""
+    for phase in product(*(range(min(pair)) for pair in zip(window.stride, y.size, strict=True))):
+        taps, pads = [], []
+        for start, kernel, stride, pad, dilation in zip(phase, *window, strict=True):
+            own = range((start + pad) % stride, kernel, stride)
+            taps.append(slice(own[-1], None, -stride) if own else slice(0))
+            pads.append((len(own) - 1) * dilation - (start + pad) // stride)
+        rows, columns = (slice(start, None, stride) for start, stride in zip(phase, window.stride, strict=True))
+        part = weight[:, :, taps[0], taps[1]]
+        own_window = Window(part.size, (1, 1), tuple(pads), window.dilation)
+        _convolve(builder, x, part, y[:, :, rows, columns], own_window, epilogue.part(slice(None), rows, columns), True)
+
+
+def _weight_gradient(builder: Builder, x: Image, dy: Image, window: Window) -> Image:
+    # Both gradient kernels take whole vectors of inputs.
+    if scheme := choose_scheme(window, max(x.channels, machine.lanes()), dy.shape, training=True):
+        return winograd_gradient.weight_gradient(builder, x, dy, scheme, window.pad, window.dilation[0])
+    return direct.weight_gradient(builder, x, dy, window)
+
+
+def _merged_groups(weight: Tensor, groups: int) -> Tensor:
+    """Join neighbouring groups, with zeros between them, until each has whole vectors of outputs."""
+    outputs, inputs = len(weight) // groups, weight.shape[1]
+    fitting = (n for n in range(1, groups) if groups % n == 0 and n * outputs % machine.lanes() == 0)
+    if (count := next(fitting, groups)) == 1:
+        return weight
+    merged = weight.new_zeros(groups // count, count, outputs, count, inputs, *weight.shape[2:])
+    for index in range(count):
+        merged[:, index, :, index] = weight.unflatten(0, (-1, count, outputs))[:, index]
+    return merged.flatten(3, 4).flatten(0, 2).contiguous(memory_format=torch.channels_last)
+
+
+def _top_shape(fused: Convolution, x: Image) -> Axes:
+    module, window = fused.members[0], _window(fused.members[0])
+    if module.transposed:
+        size = [length - 2 * pad for length, pad in zip(window.reach(x.size), window.pad, strict=True)]
+    else:
+        axes = zip(x.size, window.pad, window.reach((1, 1)), window.stride, strict=True)
+        size = [(length + 2 * pad - reach) // stride + 1 for length, pad, reach, stride in axes]
+    require(x.channels == module.in_channels and min(size) > 0)
+    return x.shape[0], sum(fused.widths), *size
+
+
+def _depthwise(builder: Builder, fused: Convolution, x: Image, y: Image, epilogue: Epilogue) -> Image:
+    module, window = fused.members[0], _window(fused.members[0])
+    filters, bias = builder.blobs(fused.weights)
+    builder.forward_only(filters, bias)
+    if builder.training:
+        shape, (taps, _, row, column) = (1, y.channels, *window.kernel), filters.buffer.strides
+        by_channel = Image(replace(filters.buffer, strides=(0, taps, row, column)), shape)
+        weight = copies.copy(builder, by_channel, memory.image(shape))
+    else:
+        weight = builder.once("weight", lambda: memory.padded_constant(fused.weights()[0].transpose(0, 1)))
+    epilogue = epilogue._replace(bias=bias and builder.vector(bias, y.channels))
+    methods: list[channelwise.Method] = ["convolution", "deconvolution"]
+    forward, backward = methods[::-1] if module.transposed else methods
+    channelwise.slide(builder, forward, x, y, window, weight, epilogue)
+    builder.derive(
+        sums := y[:], x, lambda dy: channelwise.slide(builder, backward, dy, memory.image(x.shape), window, weight)
     )
-    return launch, table
+    return sums
 
 
-def convolve(
-    x: Tensor,
-    filters: Filters,
-    bias: Tensor | None,
-    size: Shape,
-    pad: int = 0,
-    dilation: int = 1,
-    relu: bool = False,
-    pool: bool = False,
-    record: bool = False,
-) -> tuple[Tensor, Tensor]:
-    """The result and, with `record`, the pooling's choices. `size` is the height and width before pooling.
+def convolution(builder: Builder, fused: Convolution, x: Image, epilogue: Epilogue, sparse: bool) -> tuple[Image, bool]:
+    """Return the top, and whether the 2x2 pooling that follows is done. `sparse` says that its gradient is mostly 0."""
+    module, window, shape = fused.members[0], _window(fused.members[0]), _top_shape(fused, x)
+    require(epilogue.residual is None or epilogue.residual.shape == shape)
+    y = memory.image(shape)
+    if _is_depthwise(module):
+        derive_epilogue(builder, y, _depthwise(builder, fused, x, y, epilogue), epilogue)
+        return y, False
 
-    Pooling needs tiles of an even size and no dilation.
-    """
-    shape, (values, scheme, inputs, outputs) = x.shape, filters
-    if shape[1] != inputs:
-        raise ValueError(f"expected {inputs} channels, and the bottom has {shape[1]}")
-    launch, table = _prepare(shape, scheme, outputs, size, pad, dilation, bias is not None, relu, pool, record)
-    y = memory.image(shape[0], outputs, size[0], size[1], pool)
-    choices = torch.empty_like(y) if record else y
-    launch(x=memory.channels_last(x), y=y, choices=choices, filters=values, bias=bias, table=table)
-    return y, choices
+    def weights() -> tuple[Tensor, Tensor | None]:
+        weight, bias = fused.weights()
+        return _merged_groups(weight, module.groups), bias
+
+    weight, bias = builder.blobs(fused.weights if module.groups == 1 else weights)
+    epilogue = epilogue._replace(bias=bias and builder.vector(bias, y.channels))
+    groups = 1 if module.transposed else x.channels // weight.channels
+    if fused.pool and groups == 1 and not module.transposed and window.dilation == (1, 1):
+        scheme = choose_scheme(window, x.channels, shape, builder.training, pool=True)
+        if scheme and builder.variables.isdisjoint([x, weight, bias]):
+            y = memory.image((*shape[:2], *(ceil_divide(length, 2) for length in shape[2:])))
+            winograd.convolve(builder, x, builder.filters(weight, scheme), y, window.pad, 1, epilogue, shape[2:])
+            return y, True
+    if module.transposed:
+        _deconvolve(builder, x, weight, y, window, epilogue)
+    else:
+        for group in range(groups):
+            inputs, outputs = (slice(group * n // groups, (group + 1) * n // groups) for n in (x.channels, y.channels))
+            _convolve(builder, x[:, inputs], weight[outputs], y[:, outputs], window, epilogue.part(outputs))
+    if module.groups > 1:
+        builder.forward_only(x, weight, bias)
+    sums = y[:]
+    _derive_sums(builder, sums, x, weight, window, module.transposed, sparse)
+    derive_epilogue(builder, y, sums, epilogue, bias)
+    return y, False
+
+
+def _derive_sums(
+    builder: Builder, sums: Image, x: Image, weight: Image, window: Window, transposed: bool, sparse: bool
+) -> None:
+    """Backwards, a convolution is a deconvolution with the same weights, and the reverse."""
+
+    def bottom_gradient(dy: Image) -> Image:
+        (_convolve if transposed else _deconvolve)(builder, dy, weight, dx := memory.image(x.shape), window, Epilogue())
+        return dx
+
+    if sparse and not transposed and window.stride == window.dilation == (1, 1) and x.channels % machine.lanes() == 0:
+        builder.derive_many(
+            [sums], [x, weight], lambda dy: sparse_gradient.backward(builder, x, dy, weight, window.pad)
+        )
+    else:
+        builder.derive(sums, x, bottom_gradient)
+        builder.derive(
+            sums, weight, lambda dy: _weight_gradient(builder, *((dy, x) if transposed else (x, dy)), window)
+        )
+
+
+def derive_epilogue(builder: Builder, y: Image, sums: Image, epilogue: Epilogue, bias: Image | None = None) -> None:
+    """State the backward pass from y to the `sums` that the epilogue made it of, and to the epilogue's own inputs."""
+
+    def through_relu(dy: Image) -> Image:
+        if bias not in builder.variables:
+            return elementwise.apply(builder, elementwise.relu_gradient, dy, y)
+        passed = memory.image(y.shape)
+        builder.pixel_sums[passed] = elementwise.sum_pixels(builder, elementwise.relu_gradient, dy, y, keep=passed)
+        return passed
+
+    builder.derive(
+        sums, bias, lambda dy: builder.pixel_sums.get(dy) or elementwise.sum_pixels(builder, elementwise.identity, dy)
+    )
+    builder.derive(sums, epilogue.residual, lambda dy: dy)
+    if epilogue.slope or epilogue.ceiling < math.inf or epilogue.floor not in (0, -math.inf):
+        builder.forward_only(sums)
+    builder.derive(y, sums, through_relu if epilogue.floor == 0 else lambda dy: dy)
+
+
+def inner_product(builder: Builder, layer: InnerProduct, x: Image, epilogue: Epilogue) -> Image:
+    """This is a convolution whose window is the whole bottom. It is lowered for inference only."""
+    matrix = (layer.weight.T if layer.transpose else layer.weight).detach()
+    require(math.prod(x.shape[1:]) == matrix.shape[1])
+    (bias,) = builder.blobs(lambda: [layer.bias])
+    filters, epilogue = matrix.reshape(-1, *x.shape[1:]), epilogue._replace(bias=bias)
+    if x.shape[0] == 1:
+        weight = builder.once(("by input", x.shape[1:]), lambda: memory.padded_constant(filters.transpose(0, 1)))
+        return single_inner_product(builder, x, weight, epilogue)
+
+    def packed() -> Filters:
+        return builder.filters(memory.constant(filters.contiguous(memory_format=torch.channels_last)), None)
+
+    y = memory.image((x.shape[0], len(matrix), 1, 1))
+    direct.convolve(builder, x, builder.once(("packed", x.shape[1:]), packed), y, Window(x.size), epilogue)
+    return y

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from converters.fast.cpu.boxes import nms
+from converters.fast.cpu.kernels.boxes import nms
 from converters.layers.boxes import split_priors
 from converters.layers.detection_output import DetectionOutput, detection_rows
 

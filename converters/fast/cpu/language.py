@@ -3,15 +3,25 @@
 A Python loop therefore unrolls, and `Code.loop` makes a loop that runs in the kernel.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from llvmlite import ir
 
 FLOAT, INT, INT32, ADDRESS = ir.FloatType(), ir.IntType(64), ir.IntType(32), ir.PointerType()
 Operand: TypeAlias = "Value | float"
+Number = TypeVar("Number", int, "Value")  # for arithmetic that the host and the kernels share
+
+
+def ceil_divide(count: Number, divisor: "Number | int") -> Number:
+    return (count + divisor - 1) // divisor
+
+
+def round_up(count: Number, multiple: "Number | int") -> Number:
+    return ceil_divide(count, multiple) * multiple
 
 
 @dataclass(eq=False)
@@ -51,7 +61,7 @@ class Value:
         return self._arithmetic("div", other)
 
     def __floordiv__(self, other: Operand) -> "Value":
-        """For integers that are not negative, as is `%`."""
+        """Divide integers that are not negative. `%` has the same restriction."""
         return self._arithmetic("udiv", other)
 
     def __mod__(self, other: Operand) -> "Value":
@@ -82,31 +92,49 @@ class Value:
         return Value(self.code, self.code.builder.select(self.ir, when_true.ir, when_true._like(when_false)))
 
     def at_most(self, limit: Operand) -> "Value":
-        """Like `at_least`, it lets a NaN through."""
+        """Return the smaller of the two. If self is NaN it stays so, here and in `at_least`."""
         return (self > limit).choose(Value(self.code, self._like(limit)), self)
 
     def at_least(self, limit: Operand) -> "Value":
         return (self < limit).choose(Value(self.code, self._like(limit)), self)
 
-    def ceil_divide(self, divisor: Operand) -> "Value":
-        return (self + divisor - 1) // divisor
+    def is_index_of(self, length: Operand) -> "Value":
+        """Tell whether 0 <= self < length."""
+        return Value(self.code, self.code.builder.icmp_unsigned("<", self.ir, self._like(length)))
 
     def multiply_add(self, factor: Operand, addend: "Value") -> "Value":
-        """self * factor + addend, in one instruction where the machine has it."""
+        """Return self * factor + addend, in one instruction where the machine has it."""
         return self.code.intrinsic("fmuladd", self, Value(self.code, self._like(factor)), addend)
 
-    def spread(self) -> "Value":
-        """A vector with this value in every lane."""
+    def broadcast(self) -> "Value":
+        """Return a vector with this value in every lane."""
         builder, lanes = self.code.builder, self.code.lanes
         first = builder.insert_element(ir.VectorType(self.ir.type, lanes)(ir.Undefined), self.ir, INT32(0))
         return Value(self.code, builder.shuffle_vector(first, first, ir.VectorType(INT32, lanes)(None)))
 
     def reduce(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
-        """All lanes combined, in every lane."""
+        """Combine all lanes into one value, and return it in every lane."""
         total, lanes = self, self.code.lanes
         for bit in range(lanes.bit_length() - 1):
             total = combine(total, total.shuffle(total, [lane ^ (1 << bit) for lane in range(lanes)]))
         return total
+
+    def sqrt(self) -> "Value":
+        return self.code.intrinsic("sqrt", self)
+
+    def exp(self) -> "Value":
+        """Return e ** self for a vector, as 2 ** n times a Taylor polynomial of what is left."""
+        code, clamped = self.code, self.at_least(-87).at_most(89)
+        # Adding 1.5 * 2 ** 23 rounds to an integer, and leaves that in the lowest bits.
+        shifted = clamped.multiply_add(1 / math.log(2), code.full(1.5 * 2**23 + 126))
+        n = shifted - (1.5 * 2**23 + 126)
+        rest = n.multiply_add(0.693359375 - math.log(2), n.multiply_add(-0.693359375, clamped))
+        series = code.full(2 / math.factorial(7))
+        for order in reversed(range(7)):
+            series = series.multiply_add(rest, code.full(2 / math.factorial(order)))
+        integers = ir.VectorType(INT32, code.lanes)
+        half_power = code.builder.shl(code.builder.bitcast(shifted.ir, integers), integers(23))
+        return series * Value(code, code.builder.bitcast(half_power, code.vector))
 
     def first(self) -> "Value":
         return Value(self.code, self.code.builder.extract_element(self.ir, INT32(0)))
@@ -144,6 +172,10 @@ class Pointer:
     def where(self, condition: Value, otherwise: "Pointer") -> "Pointer":
         return Pointer(self.code, self.code.builder.select(condition.ir, self.ir, otherwise.ir))
 
+    def is_given(self) -> Value:
+        """Tell whether the host passed memory for this argument, and not None."""
+        return Value(self.code, self.code.builder.icmp_unsigned("!=", self.ir, ADDRESS(None)))
+
     def scalar(self) -> Value:
         return Value(self.code, self.code.builder.load(self.ir, typ=FLOAT, align=4))
 
@@ -151,7 +183,7 @@ class Pointer:
         return Value(self.code, self.code.builder.sext(self.code.builder.load(self.ir, typ=INT32, align=4), INT))
 
     def load(self, mask: Value | None = None) -> Value:
-        """A vector. Lanes outside the mask are 0, and their memory is not touched."""
+        """Load a vector. Lanes outside the mask are 0, and their memory is not touched."""
         code = self.code
         if mask is None:
             return Value(code, code.builder.load(self.ir, typ=code.vector, align=4))
@@ -166,9 +198,37 @@ class Pointer:
         else:
             code.call(f"llvm.masked.store.v{code.lanes}f32.p0", ir.VoidType(), [value.ir, self.ir, INT32(4), mask.ir])
 
+    def load_pointer(self) -> "Pointer":
+        return Pointer(self.code, self.code.builder.load(self.ir, typ=ADDRESS))
+
+    def store_pointer(self, pointer: "Pointer") -> None:
+        """Store an address, which takes the room of two values."""
+        self.code.builder.store(pointer.ir, self.ir)
+
+    def add(self, value: Value) -> None:
+        """Add a vector to the one at this address."""
+        self.store(self.load() + value)
+
     def prefetch(self) -> None:
-        """Ask for the line in the second-level cache. Any address is safe."""
+        """Start to fetch this cache line. Any address is safe."""
         self.code.call("llvm.prefetch.p0", ir.VoidType(), [self.ir, INT32(0), INT32(2), INT32(1)])
+
+
+class Images(NamedTuple):
+    """A batch of images as a kernel sees it. Strides count floats; all kernels but the copies need channels last."""
+
+    start: Pointer
+    batch: Value
+    channels: Value
+    height: Value
+    width: Value
+    image_stride: Value
+    channel_stride: Value
+    row_stride: Value
+    column_stride: Value
+
+    def pixel(self, image: Value, row: Value, column: Operand = 0) -> Pointer:
+        return self.start + image * self.image_stride + row * self.row_stride + self.column_stride * column
 
 
 class Variable:
@@ -188,10 +248,11 @@ class Variable:
 
 
 class Code:
-    """The function being written."""
+    """The LLVM function that is being written."""
 
     scratch: Pointer  # this thread's own memory
     task: Value  # the number of the task at hand
+    tasks: Value  # how many the launch has
 
     def __init__(self, function: ir.Function, lanes: int) -> None:
         self.lanes, self.vector = lanes, ir.VectorType(FLOAT, lanes)
@@ -211,12 +272,10 @@ class Code:
     def lane_numbers(self) -> Value:
         return Value(self, self.vector([float(lane) for lane in range(self.lanes)]))
 
-    def first_lanes(self, count: Value, ragged: bool = True) -> Value | None:
-        """The mask of a vector with `count` values left. Unless they are `ragged`, all vectors are whole."""
-        if not ragged:
-            return None
+    def first_lanes(self, count: Value) -> Value:
+        """Return the mask of the first `count` lanes."""
         lanes = Value(self, ir.VectorType(INT32, self.lanes)(list(range(self.lanes))))
-        return lanes < Value(self, self.builder.trunc(count.ir, INT32)).spread()
+        return lanes < Value(self, self.builder.trunc(count.ir, INT32)).broadcast()
 
     def call(self, name: str, result: ir.Type, arguments: Sequence[Any]) -> Any:
         module = self.builder.module
@@ -231,39 +290,45 @@ class Code:
 
     def loop(self, stop: Operand, step: Operand = 1, start: Operand = 0) -> Iterator[Value]:
         """Use as `for index in code.loop(count)`; the Python body runs once and becomes the loop's body."""
+        return self._loop(lambda index: index < stop, step, start)
+
+    def _loop(self, condition: Callable[[Value], Value], step: Operand, start: Operand) -> Iterator[Value]:
         index = Variable(self.integer(start))
         test, body, after = (self.builder.append_basic_block() for _ in range(3))
         self._continue_at(test)
         current = index.get()
-        self.builder.cbranch((current < stop).ir, body, after)
+        self.builder.cbranch(condition(current).ir, body, after)
         self.builder.position_at_end(body)
         yield current
         index.set(current + step)
         self.builder.branch(test)
         self.builder.position_at_end(after)
 
-    def claim(self, counter: Pointer) -> Value:
-        """The next number from a 64-bit counter that all threads share."""
-        return Value(self, self.builder.atomic_rmw("add", counter.ir, INT(1), "monotonic"))
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[Value]:
+        """Loop while the condition holds, counting the rounds."""
+        return self._loop(lambda _: condition(), 1, 0)
 
-    def claims(self, counter: Pointer, stop: Value) -> Iterator[Value]:
-        """A loop over the numbers below `stop` that this thread gets."""
-        test, body, after = (self.builder.append_basic_block() for _ in range(3))
-        self._continue_at(test)
-        number = self.claim(counter)
-        self.builder.cbranch((number < stop).ir, body, after)
-        self.builder.position_at_end(body)
-        yield number
-        self.builder.branch(test)
-        self.builder.position_at_end(after)
+    def share(self, count: Value, part: Value | None = None, parts: Value | int = 1) -> Iterator[Value]:
+        """Loop over one of several equal parts of the numbers below `count`; by default, over this task's part."""
+        part, parts = (self.task, self.tasks) if part is None else (part, parts)
+        return self.loop((part + 1) * count // parts, start=part * count // parts)
 
-    def vectors(self, count: Value, ragged: bool) -> Iterator[tuple[Value, Value | None]]:
-        """A loop over `count` values, a vector at a time: its offset and its mask."""
-        for offset in self.loop(count, self.lanes):
-            yield offset, self.first_lanes(count - offset, ragged)
+    def rows(self, images: Images) -> Iterator[tuple[Value, Value]]:
+        """Loop over this task's part of all rows of a batch, as (image, row)."""
+        for line in self.share(images.batch * images.height):
+            yield line // images.height, line % images.height
+
+    def vectors(self, count: Value) -> Iterator[Value]:
+        """Loop over the offsets of the vectors that cover `count` floats."""
+        return self.loop(count, self.lanes)
+
+    def fill(self, start: Pointer, count: Value, value: float = 0) -> None:
+        """Fill the whole vectors that cover `count` floats."""
+        for offset in self.vectors(count):
+            (start + offset).store(self.full(value))
 
     def transpose(self, rows: Sequence[Value]) -> list[Value]:
-        """The columns of a square of vectors."""
+        """Return the columns of a square matrix, given its rows as vectors."""
         half = self.lanes // 2
         low = [lane // 2 + lane % 2 * self.lanes for lane in range(self.lanes)]
         orders = (low, [lane + half for lane in low])

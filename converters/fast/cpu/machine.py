@@ -1,9 +1,11 @@
-"""The host's vector unit."""
+"""The vector unit of the host's processor."""
 
 from functools import cache
 from typing import NamedTuple
 
 from llvmlite import binding
+
+LINE = 16  # floats in a cache line
 
 
 class VectorUnit(NamedTuple):
@@ -13,6 +15,7 @@ class VectorUnit(NamedTuple):
 
 @cache
 def features() -> str:
+    """Return LLVM's list of the processor's instruction sets."""
     try:
         return str(binding.get_host_cpu_features().flatten())
     except RuntimeError:  # LLVM cannot list them on every system; the processor's name then implies them
@@ -29,6 +32,5 @@ def vector_unit() -> VectorUnit:
     return VectorUnit(4, 16 if "+sse2" in listed else 32)
 
 
-def is_ragged(count: int) -> bool:
-    """Whether so many values leave the last vector part empty."""
-    return count % vector_unit().lanes > 0
+def lanes() -> int:
+    return vector_unit().lanes

@@ -1,33 +1,112 @@
-"""Memory for kernels."""
+"""The memory of a schedule: buffers, images that view them, and their places in one workspace."""
 
-import threading
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-LINE = 16  # floats in a cache line
+from converters.fast.cpu import machine
+from converters.fast.cpu.language import round_up
+from converters.fast.cpu.machine import LINE
 
-
-def _aligned(count: int) -> np.ndarray:
-    """For 4 MB and more NumPy asks for huge pages, which torch does not."""
-    memory = np.empty(count + LINE, np.float32)
-    start = -memory.ctypes.data // 4 % LINE
-    return memory[start : start + count]
+Axes: TypeAlias = tuple[int, ...]  # one number each for the batch, channels, rows and columns
 
 
 def floats(count: int) -> Tensor:
-    """Uninitialised, and aligned to a cache line."""
-    return torch.from_numpy(_aligned(count))
+    """Allocate zeros that start on a cache line. From 4 MB on NumPy asks for huge pages, which torch does not."""
+    memory = np.empty(count + LINE, np.float32)
+    start = -memory.ctypes.data // 4 % LINE
+    memory.fill(0)  # stray denormal numbers in unused lanes would be slow
+    return torch.from_numpy(memory[start : start + count])
 
 
-def image(batch: int, channels: int, height: int, width: int, halved: bool = False) -> Tensor:
-    """Uninitialised and channels-last; `halved` gives the size after a 2x2 pooling."""
-    height, width = ((height + 1) // 2, (width + 1) // 2) if halved else (height, width)
-    count = batch * channels * height * width
-    if count >= 2**20:
-        return torch.from_numpy(_aligned(count).reshape(batch, height, width, channels).transpose(0, 3, 1, 2))
-    return torch.empty((batch, channels, height, width), dtype=torch.float32, memory_format=torch.channels_last)
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Memory that kernels read or write. Unless it is a constant or an argument, it lies in the workspace."""
+
+    size: int  # in floats
+    strides: Axes = (0, 0, 0, 0)
+    constant: Tensor | None = None
+    argument: int | None = None  # the index among the tensors that each run is given
+    host: "Image | None" = None  # the part of a larger image that has taken this buffer's place
+    whole: Axes = ()  # the shape of the image that it was made for
+    offset: int = 0  # in the workspace, or in the argument
+
+
+@dataclass(eq=False, slots=True)
+class Image:
+    """A view of a buffer with the axes (N, C, H, W). It is sliced like a tensor."""
+
+    buffer: Buffer
+    shape: Axes
+    origin: Axes = (0, 0, 0, 0)
+    steps: Axes = (1, 1, 1, 1)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[1]
+
+    @property
+    def size(self) -> Axes:
+        """The height and width."""
+        return self.shape[2:]
+
+    def __getitem__(self, slices: slice | tuple[slice, ...]) -> "Image":
+        shape, origin, steps = list(self.shape), list(self.origin), list(self.steps)
+        for axis, part in enumerate(slices if isinstance(slices, tuple) else (slices,)):
+            taken = range(shape[axis])[part]
+            shape[axis] = len(taken)
+            origin[axis] += steps[axis] * taken.start
+            steps[axis] *= taken.step
+        return Image(self.buffer, tuple(shape), tuple(origin), tuple(steps))
+
+    def expand(self, shape: Axes) -> "Image":
+        """Broadcast the axes of length 1 to this shape."""
+        if shape == self.shape:
+            return self
+        steps = tuple(step * (old == new) for step, old, new in zip(self.steps, self.shape, shape, strict=True))
+        return Image(self.buffer, shape, self.origin, steps)
+
+    def move_into(self, part: "Image") -> bool:
+        """Make the kernels that write this image write to `part` instead, which saves a copy. Tell whether it could."""
+        buffer = self.buffer
+        movable = buffer.host is None and buffer.whole == self.shape and self.steps == (1, 1, 1, 1)
+        if movable:
+            buffer.host = part
+        return movable
+
+    def locate(self) -> tuple[Buffer, int, Axes]:
+        """Return the buffer that finally holds the image, and the image's offset and strides in it."""
+        buffer = self.buffer
+        buffer, offset, (n, c, h, w) = buffer.host.locate() if buffer.host else (buffer, 0, buffer.strides)
+        origin, steps = self.origin, self.steps
+        offset += origin[0] * n + origin[1] * c + origin[2] * h + origin[3] * w
+        return buffer, offset, (steps[0] * n, steps[1] * c, steps[2] * h, steps[3] * w)
+
+
+def image(shape: Sequence[int], dense: bool = False) -> Image:
+    """Make a channels-last image in the workspace. Each pixel has whole vectors, unless it is to be `dense`."""
+    batch, channels, height, width = shape = tuple(shape)
+    pitch = channels if dense else round_up(channels, machine.lanes())
+    if pitch % 256 == 0 and not dense:  # neighbouring pixels would compete for the same sets of the cache
+        pitch += LINE
+    strides = (height * width * pitch, 1, width * pitch, pitch)
+    return Image(Buffer(batch * strides[0], strides, whole=shape), shape)
+
+
+def constant(tensor: Tensor) -> Image:
+    """View a tensor with four axes, whose address will not change, as an image."""
+    return Image(Buffer(tensor.numel(), tensor.stride(), constant=checked(tensor)), tuple(tensor.shape))
+
+
+def padded_constant(tensor: Tensor) -> Image:
+    """Copy a tensor with four axes into a constant channels-last image whose pixels have whole vectors."""
+    layout = image(tensor.shape).buffer
+    return constant(floats(layout.size).as_strided(tensor.shape, layout.strides).copy_(checked(tensor).detach()))
 
 
 def checked(x: Tensor) -> Tensor:
@@ -37,18 +116,52 @@ def checked(x: Tensor) -> Tensor:
     return x
 
 
-def channels_last(x: Tensor) -> Tensor:
-    return checked(x).contiguous(memory_format=torch.channels_last)
+def place(lifetimes: Iterable[tuple[Buffer, int, int]]) -> int:
+    """Give each buffer the lowest offset that is free from its first launch to its last; return the floats in all.
+
+    The buffers come in the order of their first launches.
+    """
+    live: list[tuple[int, int, int]] = []  # start, end and last launch
+    total = 0
+    for buffer, first, last in lifetimes:
+        live = sorted(entry for entry in live if entry[2] >= first)
+        # The two extra lines allow a last vector to be read past the end.
+        size, buffer.offset = round_up(buffer.size, LINE) + 2 * LINE, 0
+        for start, end, _ in live:
+            if start - buffer.offset >= size:
+                break
+            buffer.offset = end
+        live.append((buffer.offset, buffer.offset + size, last))
+        total = max(total, buffer.offset + size)
+    return total
 
 
-class Reused(threading.local):
-    """A buffer that grows as needed and so stays in the cache. Each calling thread has its own."""
+@dataclass(eq=False)
+class WorkspacePool:
+    """Workspaces that are kept for reuse, because touching fresh memory costs a fifth of a small net's time.
 
-    buffer = torch.empty(0)
+    It holds as many as were ever in use at once, each as large as the largest schedule that ran in it.
+    """
 
-    def __call__(self, count: int) -> Tensor:
-        if self.buffer.numel() < count:
-            # Rows beyond the last tile are computed and dropped; stray denormals in them would be slow.
-            self.buffer = floats(count)
-            self.buffer.numpy().fill(0)
-        return self.buffer
+    idle: list[Tensor] = field(default_factory=list)
+
+    def take(self, size: int) -> Tensor:
+        try:
+            workspace = self.idle.pop()  # atomic, so threads need no lock
+            if workspace.numel() >= size:
+                return workspace
+            del workspace
+        except IndexError:
+            pass
+        return floats(size)
+
+    def give_back(self, workspace: Tensor) -> None:
+        self.idle.append(workspace)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WorkspacePool, ()
+
+
+def row_tasks(shape: Axes) -> int:
+    """Choose the number of tasks among which a pass over an image's rows is shared. It depends on the shape alone."""
+    return max(min(math.prod(shape) >> 13, shape[0] * shape[2], 64), 1)

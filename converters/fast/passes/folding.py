@@ -11,7 +11,7 @@ from converters.layers.arithmetic import Scale
 from converters.layers.normalization import AffineBatchNorm, BatchNorm
 
 
-def _affine(operation: object) -> tuple[Tensor, Tensor] | None:
+def affine_terms(operation: object) -> tuple[Tensor, Tensor] | None:
     """The factor and term of a layer that computes `x * factor + term` for each channel, and None for any other."""
     if isinstance(operation, BatchNorm) and operation.uses_stored_statistics:
         mean, variance = operation.statistics()
@@ -44,7 +44,7 @@ def fold_affine_layers(plan: Plan) -> None:
         module = step.operation
         assert isinstance(module, nn.Conv2d | nn.ConvTranspose2d)
         weight, bias = module.weight.data, module.bias
-        while (reader := plan.sole_reader(step)) and (affine := _affine(reader.operation)):
+        while (reader := plan.sole_reader(step)) and (affine := affine_terms(reader.operation)):
             factor, term = affine
             if module.transposed:  # (inputs, outputs of a group, ...)
                 by_group = weight.unflatten(0, (module.groups, -1))

@@ -26,7 +26,10 @@ class Plan:
     def __init__(self, graph: Graph) -> None:
         program = lower(graph.nodes, graph.inputs, graph.outputs, detach_inputs=False)  # no input needs a gradient here
         self.steps, self.inputs, self.outputs = list(program.steps), program.inputs, program.outputs
+        self.shapes = dict(enumerate(graph.inputs.values()))  # of each value, at the declared input size
         for step in self.steps:
+            shapes = step.node.shapes if step.operation is step.node.module else [self.shapes[step.reads[0]]]
+            self.shapes.update(zip(step.writes, shapes, strict=True))
             built_in = getattr(find_type(step.node.layer).translate, "__module__", "").startswith("converters.layers.")
             if step.operation is step.node.module and not built_in:
                 step.operation = partial(_on_contiguous, step.operation)

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from converters import Net, Solver
+from converters.fast.cpu import machine, memory, region, schedule
 
 FILLERS = 'weight_filler { type: "msra" } bias_filler { type: "gaussian" std: 0.1 }'
 
@@ -88,3 +89,57 @@ def threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def guard_bands(monkeypatch):
+    """Gives every buffer, and every launch's scratch memory, a place of its own between bands that must stay intact.
+
+    All of the workspace starts as NaN, so a result that depends on memory that nothing wrote shows too.
+    """
+    band, pattern, bands_by_size = 4096, 0x7FC12345, {}
+
+    def place(lifetimes):
+        end, starts = band, [0]
+        for buffer, _, _ in lifetimes:
+            buffer.offset = end + -end % 16
+            starts.append(buffer.offset + buffer.size)
+            end = starts[-1] + band
+        while end in bands_by_size:
+            end += 1
+        bands_by_size[end] = torch.tensor(starts)[:, None] + torch.arange(band)
+        return end
+
+    def run(self, workspace, tensors, start=0, stop=None):
+        if start == 0:
+            workspace.view(torch.int32).fill_(pattern)
+        unguarded(self, workspace, tensors, start, stop)
+        assert (workspace.view(torch.int32)[bands_by_size[self.size]] == pattern).all(), "a kernel wrote out of bounds"
+
+    def scratch_buffers(sizes, threads):
+        return [memory.Buffer(threads * (size + -size % 16)) for size in sizes]
+
+    unguarded = schedule.Schedule.run
+    monkeypatch.setattr(memory, "place", place)
+    monkeypatch.setattr(schedule, "scratch_buffers", scratch_buffers)
+    monkeypatch.setattr(schedule.Schedule, "run", run)
+
+
+@pytest.fixture
+def no_fallback(monkeypatch):
+    """Fails the test if a region cannot be lowered and runs in PyTorch instead."""
+
+    def compiled(*arguments):
+        try:
+            return lower(*arguments)
+        except ValueError as error:
+            raise AssertionError("a region was not lowered") from error
+
+    lower = region._Compiled
+    monkeypatch.setattr(region, "_Compiled", compiled)
+
+
+@pytest.fixture
+def vector_unit(monkeypatch):
+    """Makes the kernels use a number of lanes and registers. LLVM splits or widens them to suit this machine."""
+    return lambda *unit: monkeypatch.setattr(machine, "vector_unit", lambda: machine.VectorUnit(*unit))

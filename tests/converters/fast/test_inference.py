@@ -82,7 +82,7 @@ def test_a_registered_layer_runs_as_it_is(trunk_file, close, request):
 
 
 def test_faults_name_the_layer(trunk):
-    with pytest.raises(CaffeError, match=r"layer 'first'.*expected 3 channels"):
+    with pytest.raises(CaffeError, match=r"layer 'first'.*to have 3 channels"):
         trunk.optimized()(data=torch.zeros(1, 2, 8, 8))
     with pytest.raises(CaffeError, match="inputs are"):
         trunk.optimized()(image=torch.zeros(1, 3, 8, 8))

@@ -3,9 +3,11 @@
 import pytest
 import torch
 
-from converters.fast.cpu import cache, compiler, matching
+from converters.fast.cpu import cache, compiler, runner
 from converters.fast.cpu.kernel import Kernel
+from converters.fast.cpu.kernels import matching
 from converters.fast.cpu.language import Pointer
+from converters.fast.cpu.schedule import run_now
 
 
 @Kernel
@@ -16,6 +18,7 @@ def fill(code, value, *, target: Pointer):
 @pytest.fixture
 def start(monkeypatch, tmp_path):
     """Runs the kernel as a new process would, and tells whether that compiled it."""
+    runner.kernels_work()  # loads the loop that runs them, once for the process
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     compiled, compile_, new_engine = [], compiler._compile, compiler._engine.__wrapped__
     monkeypatch.setattr(compiler, "_compile", lambda module: compiled.append(module) or compile_(module))
@@ -24,8 +27,9 @@ def start(monkeypatch, tmp_path):
         engine = new_engine()
         monkeypatch.setattr(compiler, "_engine", lambda: engine)
         monkeypatch.setattr(compiler, "_ADDRESSES", {})
+        monkeypatch.setattr(fill, "_addresses", {})
         compiled.clear()
-        fill.prepare(value, tasks=3)(target=(target := torch.zeros(4)))
+        run_now(fill, value, tasks=3, target=(target := torch.zeros(4)))
         assert target.tolist() == [value] * 3 + [0]
         return bool(compiled)
 

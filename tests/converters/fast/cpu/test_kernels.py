@@ -1,39 +1,75 @@
-"""Each kernel against PyTorch's own operator in double precision."""
+"""Each kernel against PyTorch's own operator in double precision, between guard bands."""
 
 import pytest
 import torch
 from torch.nn import functional
 
 from converters.fast import nms
-from converters.fast.cpu import batch_norm, first_layer, kernel, machine, memory, schemes
-from converters.fast.cpu.convolution import convolve
-from converters.fast.cpu.geometry import Geometry, inference_scheme
-from converters.fast.cpu.matching import match_boxes
-from converters.fast.cpu.packing import pack
-from converters.fast.cpu.pooling import max_pool
-from converters.fast.cpu.weight_gradient import weight_gradient
+from converters.fast.cpu import memory, runner
+from converters.fast.cpu.convolution import choose_scheme
+from converters.fast.cpu.kernels import (
+    batch_norm,
+    copies,
+    direct,
+    elementwise,
+    sparse_gradient,
+    winograd,
+    winograd_gradient,
+)
+from converters.fast.cpu.kernels.direct import Window
+from converters.fast.cpu.kernels.epilogue import Epilogue
+from converters.fast.cpu.kernels.matching import match_boxes
+from converters.fast.cpu.kernels.packing import pack
+from converters.fast.cpu.kernels.schemes import winograd as scheme_of
+from converters.fast.cpu.schedule import Schedule
 from converters.layers import boxes as plain
 from converters.layers.matching import match_priors
 from converters.layers.normalization import BatchNorm
 
-F4 = schemes.winograd(4, 3)
+F4 = scheme_of(4, 3)
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded(guard_bands):
     torch.manual_seed(0)
+
+
+def run(build, *tensors):
+    """Call `build` with a schedule and the tensors as images, and return its images as tensors."""
+    schedule = Schedule()
+    images = build(schedule, *(copies.copy(schedule, memory.constant(x), memory.image(x.shape)) for x in tensors))
+    results = [torch.empty(image.shape) for image in images]
+    for image, result in zip(images, results, strict=True):
+        copies.copy(schedule, image, memory.constant(result))
+    schedule.run_once()
+    return results
+
+
+def as_filters(parts, like):
+    return parts.sum(0).transpose(0, 1).reshape(like.shape)
 
 
 @pytest.fixture
 def check_convolution(close):
-    def check(scheme, shape, outputs, pad=1, dilation=1, stride=1):
-        x, weight = torch.randn(shape), torch.randn(outputs, shape[1], scheme.taps, scheme.taps)
-        bias, exact = torch.randn(outputs), weight.double().requires_grad_()
-        expected = functional.conv2d(x.double(), exact, bias.double(), stride, pad, dilation)
-        size = Geometry(scheme.taps, stride, pad, dilation, False).output_size(*shape[2:])
-        close(convolve(x, pack(weight, scheme), bias, size, pad, dilation, relu=True)[0], expected.relu(), 2e-5)
+    def check(scheme, shape, outputs, pad=1, dilation=1, stride=1, taps=3, tolerance=2e-5):
+        taps = scheme.taps if scheme else taps
+        x, weight, bias = torch.randn(shape), torch.randn(outputs, shape[1], taps, taps), torch.randn(1, outputs, 1, 1)
+        exact = weight.double().requires_grad_()
+        expected = functional.conv2d(x.double(), exact, bias.flatten().double(), stride, pad, dilation)
         expected.backward(gradient := torch.randn_like(expected))
-        close(weight_gradient(x, gradient.float(), scheme, pad, dilation), exact.grad, 2e-5)
+        window = Window(*((number, number) for number in (taps, stride, pad, dilation)))
+
+        def build(schedule, x, weight, bias, dy):
+            y, filters, epilogue = memory.image(dy.shape), pack(schedule, weight, scheme), Epilogue(bias, floor=0)
+            if scheme is None:
+                direct.convolve(schedule, x, filters, y, window, epilogue)
+                return y, direct.weight_gradient(schedule, x, dy, window)
+            winograd.convolve(schedule, x, filters, y, window.pad, dilation, epilogue)
+            return y, winograd_gradient.weight_gradient(schedule, x, dy, scheme, window.pad, dilation)
+
+        y, parts = run(build, x, weight, bias, gradient.float())
+        close(y, expected.relu(), tolerance)
+        close(as_filters(parts, weight), exact.grad, tolerance)
 
     return check
 
@@ -46,58 +82,63 @@ def check_convolution(close):
         (F4, (1, 5, 10, 11), 7, {"pad": 3, "dilation": 3}),
         (F4, (1, 5, 4, 3), 7, {"pad": 4}),
         (F4, (3, 144, 23, 17), 144, {}),
-        (schemes.winograd(2, 5), (2, 16, 9, 8), 32, {"pad": 2}),
-        (schemes.direct(1, 2), (2, 32, 9, 8), 16, {"pad": 0, "stride": 2}),
+        (scheme_of(5, 3), (2, 37, 23, 17), 40, {"pad": 2, "dilation": 2}),
+        (scheme_of(2, 5), (2, 16, 9, 8), 32, {"pad": 2}),
+        (scheme_of(3, 5), (2, 16, 9, 8), 32, {"pad": 2}),
+        (None, (2, 32, 9, 8), 16, {"pad": 0, "stride": 2, "taps": 1}),
+        (None, (2, 3, 31, 29), 20, {"pad": 3, "stride": 2, "taps": 7}),
+        (None, (1, 260, 5, 4), 256, {"pad": 2, "dilation": 2}),
     ],
 )
 def test_convolution(check_convolution, scheme, shape, outputs, options):
     check_convolution(scheme, shape, outputs, **options)
 
 
-@pytest.mark.parametrize("dilation", [1, 2])
-def test_large_tiles(close, dilation):
-    x, weight, bias = torch.randn(2, 37, 23, 17), torch.randn(40, 37, 3, 3), torch.randn(40)
-    expected = functional.conv2d(x.double(), weight.double(), bias.double(), 1, dilation, dilation)
-    y, _ = convolve(x, pack(weight, schemes.winograd(5, 3)), bias, (23, 17), dilation, dilation)
-    close(y, expected, 2e-5)
-
-
 @pytest.mark.parametrize(
-    ("side", "channels", "pool", "tile"),
-    [(48, 256, False, 4), (40, 512, False, 5), (40, 512, True, 4), (48, 32, False, 4), (12, 512, False, 2)],
+    ("side", "inputs", "outputs", "pool", "tile"),
+    [(48, 32, 32, False, 4), (40, 512, 512, False, 5), (40, 512, 512, True, 4), (3, 512, 512, False, None)],
 )
-def test_the_tile_suits_the_map(side, channels, pool, tile):
-    assert inference_scheme(Geometry(3, 1, 1, 1, False), 1, (side, side), (channels, channels), pool).tile == tile
+def test_the_tile_suits_the_map(vector_unit, side, inputs, outputs, pool, tile):
+    vector_unit(16, 32)
+    scheme = choose_scheme(Window((3, 3)), inputs, (1, outputs, side, side), training=False, pool=pool)
+    assert (scheme and scheme.tile) == tile
 
 
-@pytest.mark.parametrize("unit", [machine.VectorUnit(8, 16), machine.VectorUnit(4, 32)], ids=["AVX2", "NEON"])
-def test_other_vector_units(check_convolution, monkeypatch, unit):
-    monkeypatch.setattr(machine, "vector_unit", lambda: unit)
+@pytest.mark.parametrize("unit", [(16, 32), (8, 16), (4, 32)], ids=["AVX-512", "AVX2", "NEON"])
+def test_every_vector_unit(check_convolution, vector_unit, unit):
+    vector_unit(*unit)
     check_convolution(F4, (2, 70, 13, 9), 77)
+    check_convolution(None, (2, 70, 13, 9), 77)
 
 
 @pytest.mark.parametrize("openmp", [True, False])
-def test_threads_share_the_work(check_convolution, threads, monkeypatch, openmp):
+@pytest.mark.parametrize("scheme", [F4, None])
+def test_threads_share_the_work(check_convolution, threads, monkeypatch, openmp, scheme):
     if not openmp:
-        monkeypatch.setattr(kernel, "_openmp_parallel", lambda: None)
+        monkeypatch.setattr(runner, "_openmp_parallel", lambda: None)
     threads(3)
-    check_convolution(F4, (1, 144, 6, 6), 144)  # by outputs
-    check_convolution(F4, (2, 5, 40, 40), 7)  # by tiles
+    check_convolution(scheme, (1, 144, 6, 6), 144)  # by outputs
+    check_convolution(scheme, (2, 5, 40, 40), 7)  # by pixels
 
 
-def test_first_layer(close):
-    x, weight, bias = torch.randn(2, 3, 5, 11), torch.randn(20, 3, 3, 3, requires_grad=True), torch.randn(20)
-    expected, padded = functional.conv2d(x, weight, bias, padding=1), first_layer.padded(x, 1)
-    close(first_layer.convolve(padded, first_layer.arrange(weight), bias, relu=False), expected, 1e-5)
-    expected.backward(gradient := torch.randn_like(expected))
-    close(first_layer.weight_gradient(padded, gradient), weight.grad, 1e-5)
+def test_sparse_gradient(close, threads):
+    threads(2)
+    x, weight = torch.randn(3, 32, 7, 6, requires_grad=True), torch.randn(19, 32, 3, 3, requires_grad=True)
+    y = functional.conv2d(x, weight, padding=1)
+    y.backward(gradient := torch.randn_like(y) * (torch.rand_like(y) < 0.05))
+    dx, parts = run(lambda *given: sparse_gradient.backward(*given, (1, 1)), x.detach(), gradient, weight.detach())
+    close(dx, x.grad, 1e-5)
+    close(as_filters(parts, weight), weight.grad, 1e-5)
 
 
-@pytest.mark.parametrize(("size", "stride", "pad"), [(2, 2, 0), (3, 2, 0), (3, 2, 1), (3, 1, 1)])
-@pytest.mark.parametrize("shape", [(2, 3, 7, 10), (1, 19, 2, 3)])
-def test_max_pooling(size, stride, pad, shape):
-    x = torch.randn(shape)
-    assert torch.equal(max_pool(x, size, stride, pad)[0], functional.max_pool2d(x, size, stride, pad, ceil_mode=True))
+def test_the_exponential_is_accurate_over_the_whole_range():
+    x = torch.cat([torch.linspace(-86, 88.7, 9998), torch.tensor([200, torch.nan])]).reshape(1, 100, 10, 10)
+
+    def build(schedule, x, one, zero):
+        return [elementwise.apply(schedule, elementwise.exponential, x, one, zero)]
+
+    (y,) = run(build, x, torch.ones_like(x), torch.zeros_like(x))
+    torch.testing.assert_close(y, x.exp(), rtol=3e-7, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("finish", [False, True])
@@ -105,18 +146,24 @@ def test_batch_norm_far_from_zero(close, finish):
     x, weight, bias = torch.randn(3, 20, 45, 41) + 300, torch.randn(20), torch.randn(20)
     exact = [value.double().requires_grad_() for value in (x, weight, bias)]
     reference, layer = BatchNorm(20, 1e-5, 0.9).double(), BatchNorm(20, 1e-5, 0.9)
-    passes, x = batch_norm.passes(x.shape, 1e-5, 0.9, finish, finish), memory.channels_last(x)
+
+    def build(schedule, x, dy):
+        blobs = batch_norm.Blobs(weight, bias, *layer.buffers())
+        passes = batch_norm.BatchNormPasses(schedule, x, blobs, 1e-5, 0.9, finish, finish)
+        return passes.y, *passes.backward(dy)
+
     for _ in range(2):
         expected = reference(*exact)
-        y, table = passes.forward(x, weight, bias, **dict(layer.named_buffers()))
-    expected = functional.max_pool2d(expected.relu(), 2, ceil_mode=True) if finish else expected
+        expected = functional.max_pool2d(expected.relu(), 2, ceil_mode=True) if finish else expected
+        # Where rounding could decide the ReLU either way, no gradient arrives.
+        gradient = torch.randn_like(expected) * (expected.abs() > 1e-3)
+        y, *gradients = run(build, x, gradient.float())
     close(y, expected)
     for name, blob in reference.named_buffers():
         close(getattr(layer, name), blob)
-    # Where rounding could decide the ReLU either way, no gradient arrives.
-    expected.backward(gradient := torch.randn_like(expected) * (expected.abs() > 1e-3))
-    for actual, value in zip(passes.backward(x, table, gradient.float(), overwrite=finish), exact, strict=True):
-        close(actual, value.grad)
+    expected.backward(gradient)
+    for actual, value in zip(gradients, exact, strict=True):
+        close(actual.reshape(value.shape), value.grad)
 
 
 def grid_boxes(*shape):
@@ -141,10 +188,7 @@ def test_matching_is_that_of_the_plain_layer(threshold, priors):
 
 
 def test_kernels_refuse_what_they_would_misread():
-    filters = pack(torch.randn(7, 5, 3, 3), F4)
-    with pytest.raises(ValueError, match="expected 5 channels"):
-        convolve(torch.randn(1, 4, 6, 6), filters, None, (4, 4))
     with pytest.raises(ValueError, match="float16"):
-        convolve(torch.randn(1, 5, 6, 6).half(), filters, None, (4, 4))
+        memory.constant(torch.randn(1, 5, 6, 6).half())
     with pytest.raises(ValueError, match=r"\(K, 4\)"):
         nms(torch.zeros(3, 2), 0.5)

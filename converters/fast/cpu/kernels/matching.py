@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from converters.fast.cpu import machine
-from converters.fast.cpu.boxes import overlap
 from converters.fast.cpu.kernel import Kernel
+from converters.fast.cpu.kernels.boxes import overlap
 from converters.fast.cpu.language import Code, Pointer, Real, Value, Variable
+from converters.fast.cpu.schedule import run_now
 from converters.layers.matching import TOUCHING
 
 
@@ -32,17 +33,17 @@ def _match(
 
     def survey(box: Value, first_time: bool) -> None:
         """Find the box's first choice among the free priors."""
-        corners = [(boxes + box * 4 + side).scalar().spread() for side in range(4)]
+        corners = [(boxes + box * 4 + side).scalar().broadcast() for side in range(4)]
         most, where = Variable(code.full(0)), Variable(code.full(0))
         for offset in code.loop(length, code.lanes):
             iou = overlap(corners, [(priors + length * side + offset).load() for side in range(4)])
             if first_time:
                 better = iou > (best + offset).load()
                 (best + offset).store(better.choose(iou, (best + offset).load()))
-                (matches + offset).store(better.choose(box.to_float().spread(), (matches + offset).load()))
+                (matches + offset).store(better.choose(box.to_float().broadcast(), (matches + offset).load()))
             else:
                 iou *= (free + offset).load()
-            where.set((iou > most.get()).choose(offset.to_float().spread(), where.get()))
+            where.set((iou > most.get()).choose(offset.to_float().broadcast(), where.get()))
             most.set((iou > most.get()).choose(iou, most.get()))
         largest = most.get().reduce(Value.at_least)
         places = most.get().equals(largest).choose(where.get() + code.lane_numbers(), math.inf)
@@ -58,7 +59,7 @@ def _match(
             survey(box, True)
     for offset in code.loop(length, code.lanes):
         iou = (best + offset).load()
-        (matches + offset).store((iou < threshold.spread()).choose(code.full(-1), (matches + offset).load()))
+        (matches + offset).store((iou < threshold.broadcast()).choose(code.full(-1), (matches + offset).load()))
         (matches + offset).store((iou > TOUCHING).choose((matches + offset).load(), -1))
 
     # The bipartite step: the best pair that is left goes first, and overrides the threshold's choice.
@@ -82,12 +83,17 @@ def match_boxes(boxes: Tensor, priors: Tensor, threshold: float | None) -> tuple
     planes = nn.functional.pad(priors.float().mT, (0, -real % machine.vector_unit().lanes)).contiguous()
     length = planes.shape[-1]
     matches, best = torch.empty(2, images, length, dtype=torch.float32)
-    _match.prepare(
+    run_now(
+        _match,
         tasks=images,
         scratch=length + 2 * count,
         count=count,
         length=length,
         priors_step=4 * length if priors.ndim == 3 else 0,
         threshold=math.inf if threshold is None else threshold,
-    )(boxes=boxes.float().contiguous(), priors=planes, matches=matches, best=best)
+        boxes=boxes.float().contiguous(),
+        priors=planes,
+        matches=matches,
+        best=best,
+    )
     return matches[:, :real].long(), best[:, :real]

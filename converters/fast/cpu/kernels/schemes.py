@@ -1,7 +1,7 @@
-"""Ways to compute a convolution tile by tile, as matrix products at a few points.
+"""Winograd's minimal filtering (Lavin and Gray, 2016): a tile of a convolution from products at a few points.
 
 Along one axis, a tile of outputs is `outputs @ ((weights @ w) * (inputs @ x))`; in two dimensions each matrix acts on
-both axes. Winograd's matrices need fewer points than the direct sum has products (Lavin and Gray, 2016).
+both axes. There are fewer points than the direct sum has products.
 """
 
 from dataclasses import dataclass, field
@@ -23,16 +23,21 @@ _POINTS = {
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
+    """The three matrices of F(tile, taps)."""
+
     name: str
     inputs: Matrix = field(repr=False)  # points x inputs of a tile
     weights: Matrix = field(repr=False)  # points x taps
     outputs: Matrix = field(repr=False)  # outputs of a tile x points
-    step: int = field(repr=False)  # inputs from one tile to the next
+
+    @property
+    def side(self) -> int:
+        """The number of points along one axis, which is also that of a tile's inputs."""
+        return len(self.inputs)
 
     @property
     def points(self) -> int:
-        """In two dimensions."""
-        return len(self.inputs) ** 2
+        return self.side**2
 
     @property
     def taps(self) -> int:
@@ -53,7 +58,7 @@ def _matrix(values: np.ndarray) -> Matrix:
 
 @cache
 def winograd(tile: int, taps: int) -> Scheme:
-    """Cook and Toom's construction: evaluate at the points and at infinity, multiply, and interpolate."""
+    """Build F(tile, taps) after Cook and Toom: evaluate at the points and at infinity, multiply, and interpolate."""
     size = tile + taps - 1
     points = np.array(_POINTS[size], float)
     others = [np.delete(points, index) for index in range(size - 1)]
@@ -64,18 +69,4 @@ def winograd(tile: int, taps: int) -> Scheme:
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
 
     weights = powers(taps) / np.array([*divisors, 1])[:, None]
-    return Scheme(f"winograd {tile} {taps}", _matrix(inputs), _matrix(weights), _matrix(powers(tile).T), tile)
-
-
-@cache
-def direct(taps: int, stride: int) -> Scheme:
-    """The plain sum, one output a tile."""
-    identity = _matrix(np.eye(taps))
-    return Scheme(f"direct {taps} {stride}", identity, identity, _matrix(np.ones((1, taps))), stride)
-
-
-@cache
-def spreading(taps: int) -> Scheme:
-    """A deconvolution whose stride is its kernel: each input gives a tile of its own."""
-    identity = _matrix(np.eye(taps))
-    return Scheme(f"spreading {taps}", _matrix(np.ones((taps, 1))), identity, identity, 1)
+    return Scheme(f"winograd {tile} {taps}", _matrix(inputs), _matrix(weights), _matrix(powers(tile).T))

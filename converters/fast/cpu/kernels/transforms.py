@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
+from converters.fast.cpu.kernels.schemes import Matrix
 from converters.fast.cpu.language import Value
-from converters.fast.cpu.schemes import Matrix
 
 
 def _add_multiple(total: Value, factor: float, value: Value) -> Value:
@@ -24,12 +24,13 @@ def _dot(coefficients: np.ndarray, values: Sequence[Value]) -> Value:
 
 
 def _twins(rows: np.ndarray) -> list[tuple[int, int]]:
-    """Pairs of rows that differ in some signs only, as those of the points p and -p do."""
+    """Find the pairs of rows that differ in some signs only, as those of the points p and -p do."""
     pairs = combinations(range(len(rows)), 2)
     return [(a, b) for a, b in pairs if (abs(rows[a]) == abs(rows[b])).all() and (rows[a] != rows[b]).any()]
 
 
-def _multiply(matrix: Matrix, operands: Sequence[Value]) -> list[Value]:
+def multiply(matrix: Matrix, operands: Sequence[Value]) -> list[Value]:
+    """Return matrix @ operands, where each operand is a vector of channels."""
     rows, values = np.array(matrix), list(operands)
     for a, b in _twins(rows.T):
         values[a], values[b] = values[a] + values[b], values[a] - values[b]
@@ -46,9 +47,7 @@ def _multiply(matrix: Matrix, operands: Sequence[Value]) -> list[Value]:
 def transform(matrix: Matrix, read: Callable[[int, int], Value], write: Callable[[int, int, Value], None]) -> None:
     """Apply the matrix to both axes of a square of vectors."""
     size = len(matrix[0])
-    # 36 vectors between the two axes would not fit the registers; reading the operands twice is cheaper than spilling.
-    for rows in (range(3), range(3, 6)) if len(matrix) == 6 else (range(len(matrix)),):
-        columns = [_multiply(matrix, [read(i, j) for i in range(size)]) for j in range(size)]
-        for i in rows:
-            for j, value in enumerate(_multiply(matrix, [column[i] for column in columns])):
-                write(i, j, value)
+    columns = [multiply(matrix, [read(i, j) for i in range(size)]) for j in range(size)]
+    for i in range(len(matrix)):
+        for j, value in enumerate(multiply(matrix, [column[i] for column in columns])):
+            write(i, j, value)

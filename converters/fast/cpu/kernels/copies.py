@@ -1,0 +1,85 @@
+"""Copying between layouts. These kernels touch nothing outside their images, so they may be given any tensor."""
+
+from converters.fast.cpu import machine, memory
+from converters.fast.cpu.kernel import Kernel
+from converters.fast.cpu.language import Code, Images, Value, Variable
+from converters.fast.cpu.memory import Axes, Image, row_tasks
+from converters.fast.cpu.schedule import Schedule
+
+
+@Kernel
+def _copy_vectors(code: Code, *, x: Images, y: Images) -> None:
+    """Copy between channels-last images. If x has more images than y, which then has one, they are added up."""
+    whole = y.channels // code.lanes * code.lanes
+    for image, row in code.rows(y):
+        for column in code.loop(y.width):
+            source, target = x.pixel(image, row, column), y.pixel(image, row, column)
+
+            def copy(offset: Value, mask: Value | None) -> None:
+                total = Variable((source + offset).load(mask))
+                for other in code.loop(x.batch - y.batch + 1, start=1):
+                    total.set(total.get() + (source + other * x.image_stride + offset).load(mask))
+                (target + offset).store(total.get(), mask)
+
+            for offset in code.vectors(whole):
+                copy(offset, None)
+            with code.when(whole < y.channels):
+                copy(whole, code.first_lanes(y.channels - whole))
+
+
+@Kernel
+def _copy_scalars(code: Code, *, x: Images, y: Images) -> None:
+    for image, row in code.rows(y):
+        for channel in code.loop(y.channels):
+            source, target = (each.pixel(image, row) + channel * each.channel_stride for each in (x, y))
+            for first in code.loop(y.width - 3, 4):
+                for column in (first + step for step in range(4)):
+                    (target + column * y.column_stride).store((source + column * x.column_stride).scalar())
+            for column in code.loop(y.width, start=y.width // 4 * 4):
+                (target + column * y.column_stride).store((source + column * x.column_stride).scalar())
+
+
+def copy(schedule: Schedule, x: Image, y: Image) -> Image:
+    """Copy x to y, whatever their strides, and return y."""
+    by_vector = y.channels > 4 and x.locate()[2][1] == y.locate()[2][1] == 1
+    schedule.launch(_copy_vectors if by_vector else _copy_scalars, tasks=row_tasks(y.shape), x=x, y=y)
+    return y
+
+
+def add_up(schedule: Schedule, parts: Image, y: Image) -> None:
+    """Write the sum of a batch of channels-last images to the single image y."""
+    schedule.launch(_copy_vectors, tasks=row_tasks(y.shape), x=parts, y=y)
+
+
+@Kernel
+def _clear_margins(code: Code, *, y: Images, top: Value, left: Value, height: Value, width: Value) -> None:
+    """Write zeros to all pixels outside a rectangle."""
+    for image, row in code.rows(y):
+        inside = (row - top).is_index_of(height)
+        for start, stop in ((code.integer(0), left), (inside.choose(left + width, left), y.width)):
+            first, count = y.pixel(image, row, start), (stop - start) * y.column_stride
+            whole = count // code.lanes * code.lanes
+            code.fill(first, whole)
+            for offset in code.loop(count, start=whole):
+                (first + offset).store(code.full(0).first())
+
+
+def framed(schedule: Schedule, x: Image, corner: Axes, size: Axes) -> Image:
+    """Return an image of this size that has x with its first pixel at `corner`, and zeros elsewhere.
+
+    The parts of x that fall outside are cut off. Channels that do not fill one vector lie densely in the result.
+    """
+    top, left = (max(start, 0) for start in corner)
+    x = x[:, :, top - corner[0] : max(size[0] - corner[0], 0), left - corner[1] : max(size[1] - corner[1], 0)]
+    if x.size == tuple(size):
+        return x
+    dense = x.channels < machine.lanes()
+    y = memory.image((*x.shape[:2], *size), dense)
+    (height, width), top, left = x.size, min(top, size[0]), min(left, size[1])
+    part = y[:, :, top : top + height, left : left + width]
+    if x.buffer.strides[3] != y.buffer.strides[3] or not x.move_into(part):
+        copy(schedule, x, part)
+    y.buffer.whole = ()  # the margins are cleared as runs of pixels, so it must stay where it is
+    tasks = row_tasks((*y.shape[:3], 4))
+    schedule.launch(_clear_margins, tasks=tasks, y=y, top=top, left=left, height=height, width=width)
+    return y

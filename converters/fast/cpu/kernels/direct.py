@@ -1,0 +1,210 @@
+"""Convolution as the direct sum, for any window and stride, and the gradient of its weights."""
+
+from itertools import product
+from typing import NamedTuple
+
+from converters.fast.cpu import machine, memory
+from converters.fast.cpu.kernel import Kernel
+from converters.fast.cpu.kernels.copies import framed
+from converters.fast.cpu.kernels.epilogue import Epilogue, EpilogueCode
+from converters.fast.cpu.kernels.packing import FilterLayout, Filters
+from converters.fast.cpu.kernels.products import add_outer_product, block_rows, block_sizes, panel_vectors
+from converters.fast.cpu.kernels.tiles import advance
+from converters.fast.cpu.language import Code, Images, Pointer, Value, Variable, ceil_divide, round_up
+from converters.fast.cpu.machine import LINE
+from converters.fast.cpu.memory import Axes, Image
+from converters.fast.cpu.schedule import Schedule
+
+_ENTRY = 6  # floats that a pixel's three addresses take in the table
+_CACHED_INPUTS = 32_768  # floats of a block's input, which every panel reads again
+
+
+class Window(NamedTuple):
+    """The geometry of a convolution or pooling, as (rows, columns) each. `pad` is that before the first pixel."""
+
+    kernel: Axes
+    stride: Axes = (1, 1)
+    pad: Axes = (0, 0)
+    dilation: Axes = (1, 1)
+
+    def reach(self, size: Axes) -> Axes:
+        """Return the size of the padded input that an output of this size reads."""
+        axes = zip(size, self.kernel, self.stride, self.dilation, strict=True)
+        return tuple((length - 1) * stride + (taps - 1) * dilation + 1 for length, taps, stride, dilation in axes)
+
+
+class _Taps(NamedTuple):
+    rows: Value
+    columns: Value
+    row_stride: Value
+    column_stride: Value
+    row_dilation: Value
+    column_dilation: Value
+
+
+def _list_pixels(code: Code, first: Value, count: Value, images: list[Images]) -> None:
+    """Write the addresses of `count` output pixels in each of three images to a table in the scratch memory."""
+    height, width = images[1].height, images[1].width
+    for line in code.loop(ceil_divide(first + count, width), start=first // width):
+        starts = [each.pixel(line // height, line % height) for each in images]
+        before = line * width - first
+        for column in code.loop((count - before).at_most(width), start=(before * -1).at_least(0)):
+            for field, (start, each) in enumerate(zip(starts, images, strict=True)):
+                (code.scratch + (before + column) * _ENTRY + 2 * field).store_pointer(
+                    start + column * each.column_stride
+                )
+
+
+@Kernel
+def _convolve(
+    code: Code,
+    vectors: int,
+    unroll: int,
+    *,
+    x: Images,
+    y: Images,
+    filters: Pointer,
+    epilogue: EpilogueCode,
+    taps: _Taps,
+    run: Value,
+    block: Value,
+    shares: Value,
+) -> None:
+    """A task is a block of pixels and one of `shares` parts of the outputs. A tap is a `run` of adjacent inputs."""
+    lanes, panel, rows = code.lanes, vectors * code.lanes, block_rows(vectors)
+    matrices = FilterLayout(taps.rows * taps.columns, run, code.integer(panel), spaced=False)
+    first_pixel = code.task // shares * block
+    count = (y.batch * y.height * y.width - first_pixel).at_most(block)
+    anchors = x._replace(row_stride=x.row_stride * taps.row_stride, column_stride=x.column_stride * taps.column_stride)
+    _list_pixels(code, first_pixel, count, [anchors, y, epilogue.residual])
+    # The next panel may be as far away as main memory, so fetching it is spread over all of this one's work.
+    pace = ceil_divide(code.integer(panel), ceil_divide(count, rows))
+
+    for index in code.share(ceil_divide(y.channels, panel), code.task % shares, shares):
+        channels = [index * panel + vector * lanes for vector in range(vectors)]
+        biases = [epilogue.load_bias(code, channel) for channel in channels]
+        for first in code.loop(count, rows):
+            ahead = filters + matrices.offset(index + 1) + matrices.points * run * (first // rows * pace)
+            for size in block_sizes(code, rows, count - first):
+                # Rows beyond the last pixel repeat it.
+                entries = [code.scratch + (first + row).at_most(count - 1) * _ENTRY for row in range(size)]
+                sums = [[Variable(bias) for bias in biases] for _ in entries]
+                for entry, channel in product(entries, channels[:: LINE // lanes]):
+                    ((entry + 2).load_pointer() + channel).prefetch()
+                pixels = [entry.load_pointer() for entry in entries]
+                for i in code.loop(taps.rows):
+                    for j in code.loop(taps.columns):
+                        shift = i * taps.row_dilation * x.row_stride + j * taps.column_dilation * x.column_stride
+                        tap = i * taps.columns + j
+                        for channel in code.loop(run, unroll):
+                            weights = filters + matrices.offset(index, tap) + channel * panel
+                            for step in range(unroll):
+                                if step % (2 * LINE // lanes) == 0:
+                                    (ahead + (tap * run + channel + step) * pace).prefetch()
+                                add_outer_product(
+                                    sums,
+                                    [pixel + (shift + channel) + step for pixel in pixels],
+                                    [weights + (step * panel + vector * lanes) for vector in range(vectors)],
+                                )
+                for entry, row in zip(entries, sums, strict=True):
+                    target, residual = (entry + 2).load_pointer(), entry + 4
+                    values = [total.get() for total in row]
+                    values = epilogue.apply(code, values, channels, lambda _: residual.load_pointer())
+                    for channel, value in zip(channels, values, strict=True):
+                        (target + channel).store(value)
+
+
+def _blocking(pixels: int, inputs: int, panels: int, rows: int, threads: int) -> tuple[int, int]:
+    """Choose the pixels in a block, and the number of shares into which the outputs are cut."""
+    largest = min(max(_CACHED_INPUTS // inputs, 10 * rows), 192)
+    blocks = ceil_divide(pixels, largest)
+    # With few pixels the threads divide the filters, and otherwise the pixels.
+    shares = min(ceil_divide(threads, blocks), panels) if blocks < threads else 1
+    blocks = round_up(blocks, ceil_divide(threads, shares))
+    return round_up(ceil_divide(pixels, blocks), rows), shares
+
+
+def convolve(schedule: Schedule, x: Image, filters: Filters, y: Image, window: Window, epilogue: Epilogue) -> None:
+    """Convolve x into y, whose size decides the padding after the last pixel."""
+    (tap_rows, tap_columns), run, vectors = window.kernel, x.channels, panel_vectors(y.channels)
+    x = framed(schedule, x, window.pad, window.reach(y.size)) if tap_rows and tap_columns else x
+    if run < machine.lanes() and x.locate()[2][3] == run and window.dilation[1] == 1 and tap_columns:
+        tap_columns, run = 1, run * tap_columns  # a row of taps lies in one piece
+    pixels, panels = y.shape[0] * y.shape[2] * y.shape[3], ceil_divide(y.channels, vectors * machine.lanes())
+    block, shares = _blocking(pixels, run * max(tap_rows, 1), panels, block_rows(vectors), schedule.threads)
+    schedule.launch(
+        _convolve,
+        vectors,
+        next(unroll for unroll in (4, 3, 1) if run % unroll == 0),
+        tasks=ceil_divide(pixels, block) * shares,
+        scratch=block * _ENTRY,
+        x=x,
+        y=y,
+        filters=filters.values,
+        epilogue=epilogue,
+        taps=_Taps(tap_rows, tap_columns, *window.stride, *window.dilation),  # type: ignore[arg-type]
+        run=run,
+        block=block,
+        shares=shares,
+    )
+
+
+@Kernel
+def _weight_gradient(
+    code: Code, vectors: int, *, x: Images, dy: Images, result: Images, taps: _Taps, shares: Value, chunk: Value
+) -> None:
+    """A task is a part of dy's rows, with a result of its own, and one of `shares` parts of the outputs.
+
+    The result is (parts, inputs, outputs, taps). `chunk` rows are multiplied while they are in the cache.
+    """
+    lanes, rows = code.lanes, block_rows(vectors)
+    part, lines = code.task // shares, dy.batch * dy.height
+    start, stop = part * lines // result.batch, (part + 1) * lines // result.batch
+    for first_line in code.loop(stop, chunk, start):
+        for tap in code.loop(result.width):
+            shifted = x.pixel(
+                code.integer(0), tap // taps.columns * taps.row_dilation, tap % taps.columns * taps.column_dilation
+            )
+            for channel in code.loop(x.channels, vectors * lanes):
+                for group in code.share(ceil_divide(dy.channels, rows), code.task % shares, shares):
+                    sums = [[Variable(code.full(0)) for _ in range(vectors)] for _ in range(rows)]
+                    image, row = Variable(first_line // dy.height), Variable(first_line % dy.height)
+                    for _ in code.loop((stop - first_line).at_most(chunk)):
+                        source = x._replace(start=shifted + channel).pixel(image.get(), row.get() * taps.row_stride)
+                        gradient = dy.pixel(image.get(), row.get()) + group * rows
+                        for column in code.loop(dy.width):
+                            add_outer_product(
+                                sums,
+                                [gradient + column * dy.column_stride + output for output in range(rows)],
+                                [
+                                    source + column * (x.column_stride * taps.column_stride) + v * lanes
+                                    for v in range(vectors)
+                                ],
+                            )
+                        advance(row, dy.height, image)
+                    for output, vector in product(range(rows), range(vectors)):
+                        place = result.pixel(part, group * rows + output, tap) + channel + vector * lanes
+                        place.store(sums[output][vector].get() + (first_line > start).choose(place.load(), 0))
+
+
+def weight_gradient(schedule: Schedule, x: Image, dy: Image, window: Window) -> Image:
+    """Return parts that add up to the weights' gradient, as an image of (parts, inputs, outputs, taps)."""
+    x, vectors = framed(schedule, x, window.pad, window.reach(dy.size)), panel_vectors(x.channels)
+    rows, (batch, outputs, height, width) = block_rows(vectors), dy.shape
+    shares = min(schedule.threads, ceil_divide(outputs, 64))
+    parts = min(ceil_divide(schedule.threads, shares), batch * height)
+    result = memory.image((parts, x.channels, round_up(outputs, rows), window.kernel[0] * window.kernel[1]))
+    taps = _Taps(*window.kernel, *window.stride, *window.dilation)  # type: ignore[arg-type]
+    chunk = ceil_divide(128, width)
+    schedule.launch(
+        _weight_gradient,
+        vectors,
+        tasks=parts * shares,
+        x=x,
+        dy=dy,
+        result=result,
+        taps=taps,
+        shares=shares,
+        chunk=chunk,
+    )
+    return result[:, :, :outputs]

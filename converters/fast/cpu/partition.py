@@ -1,0 +1,158 @@
+"""Dividing a plan into regions that run on the kernels, and steps between them that run in PyTorch."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+
+from torch import Tensor, nn
+
+from converters.fast.cpu import convolution
+from converters.fast.cpu.lowering import ACTIVATIONS, LOWERINGS, Fused
+from converters.fast.cpu.memory import WorkspacePool
+from converters.fast.cpu.multibox_loss import NativeMultiBoxLoss
+from converters.fast.cpu.region import Output, Region
+from converters.fast.cpu.runner import kernels_work
+from converters.fast.passes.folding import affine_terms
+from converters.fast.passes.fusion import Convolution, Rectified, ScaledNorm
+from converters.fast.passes.plan import Plan
+from converters.graph.execution import Program, Step
+from converters.layers import arithmetic, linear, shape
+from converters.layers.multibox_loss import MultiBoxLoss
+from converters.layers.normalization import Normalize
+from converters.layers.prior_box import PriorBox
+
+
+def _readers(steps: Sequence[Step]) -> dict[int, list[Step]]:
+    readers = defaultdict(list)
+    for step in steps:
+        for value in step.reads:
+            readers[value].append(step)
+    return readers
+
+
+def _learns(step: Step) -> bool:
+    modules = [step.node.module]
+    if isinstance(step.operation, Convolution | ScaledNorm):
+        modules = [*step.operation.members] if isinstance(step.operation, Convolution) else [step.operation.scale]
+    return any(blob.requires_grad for module in modules if module is not None for blob in module.parameters())
+
+
+def _has_lowering(step: Step, plan: Plan, training: bool, backward: bool) -> bool:
+    operation, lowering = step.operation, LOWERINGS.get(type(step.operation))
+    if not lowering or any(len(plan.shapes[value]) not in (2, 4) for value in (*step.reads, *step.writes)):
+        return False
+    if isinstance(operation, nn.Flatten) or (isinstance(operation, Normalize) and operation.across_spatial):
+        fits = plan.shapes[step.reads[0]][2:] == (1, 1)
+    elif isinstance(operation, ScaledNorm):
+        fits = training or operation.norm.uses_stored_statistics
+    else:
+        fits = not (training and isinstance(operation, linear.InnerProduct))
+    return fits and bool(lowering.suits(operation, backward))
+
+
+def _native_steps(plan: Plan, training: bool) -> set[Step]:
+    """Find the steps that have a lowering, with a backward pass if a gradient will flow through them."""
+    native, variables = set(), set[int]()
+    for step in plan.steps:
+        if backward := training and (_learns(step) or not variables.isdisjoint(step.reads)):
+            variables.update(step.writes)
+        if _has_lowering(step, plan, training, backward):
+            native.add(step)
+    return native
+
+
+def _sparse_values(plan: Plan) -> set[int]:
+    """Find the values whose gradient comes only from the few priors that a MultiBoxLoss matches or mines."""
+    readers, sparse = _readers(plan.steps), set[int]()
+
+    def keeps_sparse(step: Step) -> bool:
+        if isinstance(step.operation, MultiBoxLoss):
+            return step.operation.negative_ratio is not None
+        kinds = (shape.Permute, shape.Concat, shape.Reshape, nn.Flatten, nn.Softmax)
+        return step.operation is Tensor.detach or (isinstance(step.operation, kinds) and sparse.issuperset(step.writes))
+
+    for step in reversed(plan.steps):
+        sparse.update(value for value in step.writes if readers[value] and all(map(keeps_sparse, readers[value])))
+    return sparse
+
+
+def _fuse_epilogues(steps: list[Step], exported: set[int], sparse: set[int]) -> list[Step]:
+    """Merge residual sums and activations into the steps before them. A merged step takes the later one's place."""
+    readers, result, open_steps = _readers(steps), list[Step](), dict[int, Step]()
+    for step in steps:
+        operation = step.operation
+        eltwise = operation.eltwise if isinstance(operation, Rectified) else operation
+        is_sum = isinstance(eltwise, arithmetic.Eltwise) and (eltwise.operation, len(step.reads)) == ("SUM", 2)
+        before = [open_steps[value] for value in step.reads if value in open_steps]
+        if is_sum and set(eltwise.coefficients) <= {1} and (before := list(filter(_takes_residual, before))):  # type: ignore[attr-defined]
+            first = max(before, key=result.index)
+            fused = replace(first.operation, activation=nn.ReLU() if eltwise is not operation else None)  # type: ignore[type-var]
+            step = Step(fused, [*first.reads, *(set(step.reads) - set(first.writes))], step.writes, first.node)
+            result.remove(first)
+        elif isinstance(operation, ACTIVATIONS) and before:
+            (first,) = before
+            step = Step(replace(first.operation, activation=operation), first.reads, step.writes, first.node)  # type: ignore[type-var]
+            result.remove(first)
+        elif _has_free_epilogue(operation):
+            step = replace(step, operation=Fused(operation, sparse=sparse.issuperset(step.writes)))  # type: ignore[arg-type]
+        result.append(step)
+        value = step.writes[0]
+        is_open = isinstance(step.operation, Fused) and step.operation.activation is None
+        if is_open and len(step.writes) == len(readers[value]) == 1 and value not in exported:
+            open_steps[value] = step
+    return result
+
+
+def _has_free_epilogue(operation: object) -> bool:
+    if isinstance(operation, Convolution):
+        return not (operation.relu or operation.pool)
+    if isinstance(operation, ScaledNorm):
+        return operation.norm.uses_stored_statistics and not (operation.relu or operation.pool)
+    return isinstance(operation, linear.InnerProduct) or affine_terms(operation) is not None
+
+
+def _takes_residual(step: Step) -> bool:
+    assert isinstance(step.operation, Fused)
+    operation = step.operation.operation
+    return isinstance(operation, Convolution) and convolution.takes_residual(operation) and len(step.reads) == 1
+
+
+def _take_ready(steps: list[Step], known: set[int], fits: Callable[[Step], bool]) -> list[Step]:
+    """Remove and return the steps that fit and need only known values or each other's. Their values become known."""
+    taken = []
+    for step in steps:
+        if fits(step) and known.issuperset(step.reads):
+            taken.append(step)
+            known.update(step.writes)
+    steps[:] = [step for step in steps if not known.issuperset(step.writes) or not (step.writes or step in taken)]
+    return taken
+
+
+def use_native_kernels(plan: Plan, training: bool) -> None:
+    """Replace the steps that the kernels take by as few regions as the steps between them allow."""
+    if not kernels_work():
+        return
+    native, sparse, readers = _native_steps(plan, training), _sparse_values(plan), _readers(plan.steps)
+    for step in plan.of_type(MultiBoxLoss):
+        if isinstance(step.operation, MultiBoxLoss) and not step.operation.ignore_cross_boundary:
+            step.operation = NativeMultiBoxLoss(**asdict(step.operation))
+    remaining, known, plan.steps, shared_pool = plan.steps, set(plan.inputs.values()), [], WorkspacePool()
+    while remaining:
+        plan.steps += _take_ready(
+            remaining, known, lambda step: step not in native or not LOWERINGS[type(step.operation)].heavy
+        )
+        if not (inside := _take_ready(remaining, known, native.__contains__)):
+            continue
+        members, written = set(inside), [value for step in inside for value in step.writes]
+        reads = list(dict.fromkeys(value for step in inside for value in step.reads if value not in written))
+        outputs = {}
+        for value in written:
+            others = [step.operation for step in readers[value] if step not in members]
+            if others or value in plan.outputs.values():
+                shape_only = value not in plan.outputs.values() and all(type(other) is PriorBox for other in others)
+                outputs[value] = Output(len(plan.shapes[value]), shape_only)
+        plain = Program(inside, {str(value): value for value in reads}, {str(value): value for value in outputs})
+        # In training, each region holds its workspace until its backward pass.
+        pool = WorkspacePool() if training else shared_pool
+        region = Region(plain, _fuse_epilogues(inside, set(outputs), sparse), outputs, pool, training)
+        plan.steps.append(Step(region, reads, list(outputs), inside[0].node))
