@@ -13,6 +13,7 @@ from repro.commands.evaluate import evaluate
 from repro.commands.table import prototxt, render, table
 from repro.commands.train import train
 from repro.errors import ReproError
+from repro.resources import fit_threads_to_quota
 
 app = typer.Typer(
     help="""BDIG-Net and GANet, reproduced through a Caffe-faithful translator.
@@ -34,6 +35,7 @@ app.command("eval")(evaluate)
 
 def main() -> None:
     tune_for_command()
+    fit_threads_to_quota()
     try:
         app(prog_name="uav-repro")
     except (CaffeError, ReproError) as error:

@@ -25,10 +25,11 @@ class Transform:
     Images are (H, W, C); annotations are rows of class, instance, corners in 0..1 and difficult. With `exact`, each
     stage runs at full size and is followed by Caffe's JPEG round trip. Without, one resize replaces expanding,
     sampling and resizing, and the distortion runs on its result: the same geometry at a fraction of the cost.
+    With `raw`, mean_value and scale are left for the caller to apply, so that the pixels stay bytes.
     """
 
-    def __init__(self, layer: Layer, exact: bool = True) -> None:
-        self.layer, self.param = layer, layer.proto.transform_param
+    def __init__(self, layer: Layer, exact: bool = True, raw: bool = False) -> None:
+        self.layer, self.param, self.raw = layer, layer.proto.transform_param, raw
         param = self.param
         layer.require(enum_name(param.resize_param, "resize_mode") == "WARP", "resize_mode supports WARP only")
         layer.require(not param.noise_param.ListFields(), "noise_param is not supported")
@@ -36,7 +37,6 @@ class Transform:
         layer.require(self.size is None or min(self.size) > 0, "resize_param needs height and width")
         self.exact = exact or self.size is None
         self.crop = (param.crop_h or param.crop_size, param.crop_w or param.crop_size)
-        self.samplers = layer.proto.annotated_data_param.batch_sampler
         self.emit = optional(param, "emit_constraint")
         self.mean = np.array(param.mean_value or [0], np.float32)
         if param.mean_file:
@@ -54,7 +54,7 @@ class Transform:
         encoded: bool = True,
         focus: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the net's input as float32 (H, W, C), and the annotations in it.
+        """Return the net's input as (H, W, C), float32 unless `raw`, and the annotations in it.
 
         Caffe resizes encoded records only. With `focus`, the sample constraints consider only that row's box.
         """
@@ -65,7 +65,8 @@ class Transform:
         self.layer.require(fitting, f"a mean of shape {self.mean.shape} does not fit images of shape {image.shape}")
         # As one long row, numpy subtracts several times faster than in runs of three.
         mean = np.tile(self.mean, width) if self.mean.shape == (channels,) else self.mean.reshape(len(self.mean), -1)
-        pixels = (image.reshape(height, -1) - mean).reshape(image.shape)
+        as_bytes = self.raw and not self.param.mean_file
+        pixels = image if as_bytes else (image.reshape(height, -1) - mean).reshape(image.shape)
         if all(self.crop):
             slack = np.array([height, width]) - self.crop
             self.layer.require(slack.min() >= 0, f"cannot crop {self.crop} from an image of {height} x {width}")
@@ -78,7 +79,7 @@ class Transform:
         if self.param.mirror and rng.random() < 0.5:
             pixels = cv2.flip(pixels, 1).reshape(pixels.shape)
             rows[:, [2, 4]] = 1 - rows[:, [4, 2]]
-        return (pixels if self.param.scale == 1 else pixels * np.float32(self.param.scale)), rows
+        return (pixels if self.raw or self.param.scale == 1 else pixels * np.float32(self.param.scale)), rows
 
     def _resample(
         self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None
@@ -90,7 +91,8 @@ class Transform:
             canvas = (extent * rng.uniform(1, expand.max_expand_ratio)).astype(int)
             offset = (rng.random(2) * (canvas - extent)).astype(int)
             rows = project(rows, np.concatenate([-offset / extent, (canvas - offset) / extent]), None)
-        window = sample_window(self.samplers, rows[:, 2:6] if focus is None else rows[focus : focus + 1, 2:6], rng)
+        samplers = self.layer.proto.annotated_data_param.batch_sampler
+        window = sample_window(samplers, rows[:, 2:6] if focus is None else rows[focus : focus + 1, 2:6], rng)
         view = _WHOLE if window is None else window
         # The view in whole pixels of the image; it reaches beyond the image where that was expanded.
         start, span = (view[:2] * canvas).astype(int), np.maximum(((view[2:] - view[:2]) * canvas).astype(int), 1)

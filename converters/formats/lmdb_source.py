@@ -35,6 +35,10 @@ class LmdbSource:
         if not self.keys:
             raise CaffeError(f"{path}: the LMDB is empty")
 
+    def __reduce__(self) -> tuple[type, tuple[Path, bool]]:
+        """Another process opens the database for itself."""
+        return LmdbSource, (self.path, self.annotated)
+
     def __len__(self) -> int:
         return len(self.keys)
 

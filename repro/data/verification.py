@@ -1,6 +1,5 @@
 """Checks that run before training, so that a bad image does not stop it midway."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from repro.data.dataset import Dataset, Sample
 from repro.data.images import images_at_once
 from repro.errors import ReproError
+from repro.resources import usable_cores
 
 _CHUNK = 16  # images handed to a thread at once; for small ones, the handing over costs as much as decoding
 
@@ -56,7 +56,7 @@ def inspect_images(samples: Sequence[Sample], digest: Callable[[np.ndarray], byt
             return Inspection(f"{sample.file}: is {width}x{height}, but its labels are for {expected[0]}x{expected[1]}")
         return Inspection(digest=digest(pixels) if digest else b"")
 
-    pool = ThreadPoolExecutor(images_at_once((sample.size for sample in samples), min(os.cpu_count() or 1, 8)))
+    pool = ThreadPoolExecutor(images_at_once((sample.size for sample in samples), min(usable_cores(), 8)))
     try:
         chunks = (samples[start : start + _CHUNK] for start in range(0, len(samples), _CHUNK))
         return [each for part in pool.map(lambda chunk: list(map(inspect, chunk)), chunks) for each in part]

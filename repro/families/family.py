@@ -36,8 +36,9 @@ class Design:
 
 
 class Augment(Protocol):
-    """Makes one training input, float32 (H, W, 3), and its annotations from an image and the image's.
+    """Makes one training image, (H, W, 3) bytes, and its annotations from a data set's image and annotations.
 
+    The data layer's mean_value and scale are applied later, to the whole batch.
     Annotations are rows of class, instance, corners in 0..1 and difficult. `focus` is the row of a box to crop around.
     `factor` brings the image to the run's scale; without one, the data layer's settings alone decide.
     """

@@ -1,14 +1,10 @@
 """Handing a solver its batches: at once on a CPU, and from worker processes beside a GPU."""
 
 import os
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import cv2
-import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from converters import Solver
 from repro.data.dataset import Sample
@@ -16,9 +12,14 @@ from repro.errors import ReproError
 from repro.families import data_layers
 from repro.preprocessing import Preprocessing
 from repro.recipe import FINISH_SHARE, FINISH_STAGE, Augmentation
+from repro.resources import usable_cores, usable_memory
 from repro.training.batches import Batches
+from repro.training.workers import Prefetched
 
 MAX_WORKERS = 14
+WORKER_BYTES = 600 << 20  # an allowance for one worker without its cache: its imports, the labels and a batch
+MAX_CACHE_BYTES = 1200 << 20  # of decoded images, in each process that makes batches
+WORKERS_SHARE = CACHES_SHARE = 0.25  # of the memory; the other half is left to the training process
 
 
 def batch_feed(
@@ -33,31 +34,14 @@ def batch_feed(
         if any(FINISH_STAGE in rule.stage for rule in proto.include) and proto.type == sources[0].type:
             iteration = solver.param.max_iter - int(FINISH_SHARE * solver.param.max_iter)
             stages[solver.world.batch_numbers(iteration).start - solver.rank] = replace(stages[0], proto=proto)
-    batches = Batches(stages, samples, solver.param.random_seed, wanted, steps)
-    workers = min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, MAX_WORKERS)
-    if solver.net.device.type == "cpu" or workers < 1:
-        return batches.__getitem__
-    return Prefetched(batches, workers, solver.world.size)
+    workers, cache_bytes = share_resources(solver.net.device.type != "cpu")
+    batches = Batches(stages, samples, solver.param.random_seed, wanted, steps, cache_bytes)
+    return Prefetched(batches, workers, solver.world.size, solver.net.device)
 
 
-class Prefetched:
-    """Makes the batches that follow the one asked for, `stride` apart, in worker processes."""
-
-    def __init__(self, batches: Batches, workers: int, stride: int) -> None:
-        self.batches, self.workers, self.stride = batches, workers, stride
-        self.expected = -1
-
-    def __call__(self, batch: int) -> dict[str, Tensor]:
-        if batch != self.expected:
-            loader: DataLoader[dict[str, Tensor]] = DataLoader(
-                self.batches,
-                batch_size=None,
-                sampler=range(batch, sys.maxsize, self.stride),
-                num_workers=self.workers,
-                pin_memory=torch.cuda.is_available(),
-                multiprocessing_context="fork",  # samples hold closures, which cannot be sent to a new process
-                worker_init_fn=lambda _: cv2.setNumThreads(0),
-            )
-            self.coming = iter(loader)
-        self.expected = batch + self.stride
-        return next(self.coming)
+def share_resources(with_workers: bool) -> tuple[int, int]:
+    """Choose the number of workers and the bytes of each one's image cache, from what this process may use."""
+    trainers = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's processes on this machine
+    cores, memory = usable_cores() // trainers, usable_memory() // trainers
+    workers = max(min(cores - 1, int(WORKERS_SHARE * memory) // WORKER_BYTES, MAX_WORKERS), 0) if with_workers else 0
+    return workers, min(int(CACHES_SHARE * memory) // max(workers, 1), MAX_CACHE_BYTES)

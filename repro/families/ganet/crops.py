@@ -37,12 +37,12 @@ class GanetCrops:
         for _ in range(rng.integers(4) if self.turns else 0):
             matrix = np.stack([matrix[1], np.array([0, 0, self.side - 1]) - matrix[0]])
             rows[:, 2:6] = np.column_stack([rows[:, 3], 1 - rows[:, 4], rows[:, 5], 1 - rows[:, 2]])
-        crop = cv2.warpAffine(image, matrix, (self.side, self.side), borderValue=self.mean).astype(np.float32)
+        crop = cv2.warpAffine(image, matrix, (self.side, self.side), borderValue=self.mean)
         # Drawn last, so that nets with and without noise see the same crops.
         if self.noise and rng.random() < 0.5:
-            crop = add_noise(crop, self.noise[rng.integers(len(self.noise))], rng)
-        centred = crop.reshape(self.side, -1) - np.tile(np.array(self.mean, np.float32), self.side)
-        return (centred * np.float32(self.param.scale)).reshape(crop.shape), rows
+            noisy = add_noise(crop.astype(np.float32), self.noise[rng.integers(len(self.noise))], rng)
+            crop = noisy.round().astype(np.uint8)
+        return crop, rows
 
     def _place(self, span: np.ndarray, boxes: np.ndarray, rng: np.random.Generator, focus: int | None) -> np.ndarray:
         """A window's top left corner: clear of all boxes for a negative crop, else round one box's centre."""

@@ -17,7 +17,7 @@ class TileTransform:
     """
 
     def __init__(self, layer: Layer, size: int) -> None:
-        self.transform, self.size = Transform(layer, exact=False), size
+        self.transform, self.size = Transform(layer, exact=False, raw=True), size
 
     def __call__(
         self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None, factor: float | None

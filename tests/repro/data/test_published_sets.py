@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import shutil
 import tracemalloc
@@ -182,6 +183,7 @@ def test_lmdb_holds_what_its_xml_files_did(tmp_path):
     shutil.copytree(LMDB / "images", tmp_path / "voc")
     shutil.copy(LMDB / "labelmap.prototxt", tmp_path / "voc")
     source, stored = load_dataset(tmp_path / "voc"), load_dataset(LMDB / "lmdb")
+    source, stored = pickle.loads(pickle.dumps((source, stored)))  # as a worker process gets them
     for split, images in content_of(source).items():
         assert {name: sorted(found) for name, found in content_of(stored)[split].items()} == {
             name: sorted(found) for name, found in images.items()

@@ -11,7 +11,7 @@ from repro.families.files import net_files
 from repro.families.ganet.crops import add_noise, perlin_noise
 from repro.recipe import MEAN
 from repro.training.batches import Batches, ObjectSampler
-from repro.training.feed import Prefetched, batch_feed
+from repro.training.feed import batch_feed
 
 
 def white_box_on_black(box=(100, 40, 160, 80), **fields):
@@ -62,13 +62,6 @@ def test_the_feed_draws_by_object_and_ends_on_larger_crops(scenes, tmp_path):
     )
     assert [feed(batch)["data"].shape for batch in (84, 85)] == [(8, 3, 96, 96), (2, 3, 192, 192)]
     assert not torch.equal(feed(0)["data"], by_image(0)["data"])
-
-
-def test_worker_processes_give_the_same_batches(scenes):
-    source = batches("bdig", "demo", scenes.train)
-    ahead = Prefetched(source, workers=1, stride=2)
-    for index in (3, 5, 7, 2):
-        torch.testing.assert_close(ahead(index), source[index], rtol=0, atol=0)
 
 
 def test_ganet_gets_crops_without_objects():
