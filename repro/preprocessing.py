@@ -1,12 +1,14 @@
 """How a run turns frames into its net's input, and how large it expects objects to be there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 TILE_FROM = 1.5  # a frame is tiled once it is this many tiles wide or high
+TILE = 768  # in the net's pixels; it bounds the memory, and does not change the scale
+MAX_FACTOR = 4  # enlarging a frame by more shows the net nothing new
 SIMILAR = 1.1  # frames whose widths and heights differ by less than this factor count as one size
 
 
@@ -44,6 +46,10 @@ class Preprocessing:
     resize: float = 1
     multiple: int = 1  # the input is padded to a multiple of this
     trained: TrainedScale | None = None  # None where it is not known, and so no zoom can be found
+
+    def with_tile(self, frame: tuple[int, int] | None) -> "Preprocessing":
+        """With another tile, or none. Where tiles are warped their size sets the scale, so no zoom is sought."""
+        return replace(self, frame=frame, trained=None if self.size else self.trained)
 
     def trained_zoom(self, size: Sequence[int]) -> float | None:
         """The zoom at which frames of this size were trained on, or None if none were."""

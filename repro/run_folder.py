@@ -42,6 +42,7 @@ class RunFolder:
         self.weights = self.path / "weights.caffemodel"
         self.log = self.path / "log.csv"
         self.snapshots = self.path / "snapshots"
+        self.training_images = self.path / "training_images.txt"
         self.info_file = self.path / "run.json"
 
     def read_info(self) -> RunInfo:

@@ -14,9 +14,10 @@ def detect(
     source: Annotated[Path, Argument(help="An image, a video, or a folder of them.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the results.")],
     threshold: Annotated[float | None, Option(help="The lowest score kept. Default: the run's, or 0.5.")] = None,
+    zoom: options.Zoom = None,
     tile: options.Tile = True,
     frame: Annotated[
-        tuple[int, int] | None, Option(metavar="W H", help="The size of a tile. Default: the largest training frame.")
+        tuple[int, int] | None, Option(metavar="W H", help="The size of a tile at zoom 1. Default: the run's.")
     ] = None,
     draw: Annotated[bool, Option(help="Write pictures and videos with the boxes.")] = True,
     attention: Annotated[bool, Option("--attention", help="Also picture the attention maps.")] = False,
@@ -34,8 +35,6 @@ def detect(
     uav-repro detect runs/mine flight.mp4 --out found
     uav-repro detect deploy.prototxt photos --weights ssd.caffemodel --out found
     """
-    from dataclasses import replace
-
     from repro.detection.deploy_file import detector_of
     from repro.detection.detector import Detector
     from repro.detection.footage import detect_footage
@@ -46,12 +45,13 @@ def detect(
         raise ReproError(f"{run}: a run folder has its own --weights, --labels, --mean and --scale")
     else:
         detector = Detector.load(run)
+    detector.zoom = zoom
     if not tile:
-        detector.preprocessing = replace(detector.preprocessing, frame=None)
+        detector.preprocessing = detector.preprocessing.with_tile(None)
     elif frame:
         if min(frame) < 32:
             raise ReproError("--frame: a tile needs at least 32 pixels a side")
-        detector.preprocessing = replace(detector.preprocessing, frame=frame)
+        detector.preprocessing = detector.preprocessing.with_tile(frame)
     if threshold is not None:
         detector.threshold = threshold
     raise Exit(detect_footage(detector, source, out, draw, attention))

@@ -1,5 +1,6 @@
 """`uav-repro eval`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,8 +22,9 @@ def evaluate(
     ] = None,
     one_class: options.OneClass = False,
     tile: options.Tile = True,
+    zoom: options.Zoom = None,
     threshold: Annotated[
-        float | None, Option(help="The score from which to count. Default: the run's, or 0.5.")
+        float | None, Option(help="Count the detections above this score. Default: the run's, or 0.5.")
     ] = None,
     resamples: Annotated[
         int | None,
@@ -36,18 +38,22 @@ def evaluate(
     uav-repro eval runs/mine --data ~/my-voc --detections found.json
     uav-repro eval --data ~/UAVDT --detections other-method.json
     """
-    from repro.data.load import load_dataset
+    from repro.data.load import as_one_class, load_dataset
     from repro.evaluation import summary
     from repro.evaluation.detections_file import read_detections
     from repro.evaluation.score import score
 
     if run is not None:
-        from repro.detection.datasets import detect_test_split
+        from repro.detection.datasets import detect_test_split, without_training_images
         from repro.detection.detector import Detector
+        from repro.run_folder import RunFolder
 
-        detector = Detector.load(run, tile)
-        dataset = load_dataset(data, one_class or detector.classes == ("vehicle",))
+        detector = Detector.load(run, tile, zoom)
+        dataset = without_training_images(load_dataset(data), RunFolder(run))
+        if one_class or RunFolder(run).read_info().one_class:
+            dataset = as_one_class(dataset)
         found, own_threshold = detect_test_split(detector, dataset, one_class, run), detector.threshold
+        sys.stderr.write(detector.zooms_used.summary())
         if detections:
             _keep(detections, dataset, found)
     elif detections is not None:

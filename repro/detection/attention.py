@@ -9,6 +9,7 @@ import torch
 from repro.data.drawing import FONT, grid
 from repro.detection.detector import Detector
 from repro.errors import ReproError
+from repro.families import FAMILIES
 
 _CORNER_COLOURS = np.array([[60, 60, 255], [60, 255, 60], [255, 120, 40], [40, 230, 255]])
 _PANEL_SIDE = 640  # the longer one, in pixels
@@ -16,7 +17,7 @@ _PANEL_SIDE = 640  # the longer one, in pixels
 
 def attention_blobs(detector: Detector) -> list[str]:
     """Return the names of the net's attention maps, and refuse a net that has none."""
-    pattern = re.compile(detector.network.family.attention_blobs)
+    pattern = re.compile("|".join(family.attention_blobs for family in FAMILIES.values()))
     names = list(dict.fromkeys(top for node in detector.net.nodes for top in node.tops if pattern.fullmatch(top)))
     if not names:
         raise ReproError(f"{detector.net.path}: has no attention maps; they come from LAM, RAM and GANet")

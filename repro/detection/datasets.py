@@ -1,21 +1,51 @@
-"""A detector's findings in a data set's own terms."""
+"""Running a trained net on a data set's test split."""
+
+import sys
+from dataclasses import replace
 
 import numpy as np
 
-from repro.data.dataset import Dataset, Detections
+from repro.data.dataset import Dataset, Detections, class_key
+from repro.data.identity import image_keys
+from repro.data.load import as_one_class
 from repro.detection.detector import Detector, as_vehicles
 from repro.errors import ReproError
+from repro.run_folder import RunFolder
+
+
+def without_training_images(dataset: Dataset, run: RunFolder) -> Dataset:
+    """The data set less the test images that the run trained on, as it may have if the split has changed since."""
+    if not run.training_images.is_file():
+        settings = run.read_info().settings
+        same_folder = dataset.held_out and settings["data"] == dataset.name and "fingerprint" in settings
+        if same_folder and all(
+            settings["fingerprint"] != each.fingerprint() for each in (dataset, as_one_class(dataset))
+        ):
+            raise ReproError(
+                f"{run.path}: does not list its training images, and {dataset.name} has no split and has changed "
+                "since; list its test images in a split (docs/datasets.md), or train again"
+            )
+        return dataset
+    trained = set(run.training_images.read_text(errors="replace").split())
+    unseen = [sample for sample, key in zip(dataset.test, image_keys(dataset.test), strict=True) if key not in trained]
+    if not unseen:
+        raise ReproError(f"{run.path}: was trained on every test image of {dataset.name}, so none is left to score")
+    if seen := len(dataset.test) - len(unseen):
+        print(f"{dataset.name}: test images left out, since {run.path} was trained on them: {seen:,}", file=sys.stderr)
+    return replace(dataset, test=unseen)
 
 
 def detect_test_split(detector: Detector, dataset: Dataset, one_class: bool, origin: object) -> list[Detections]:
-    """Classes go by name, since two data sets may number them differently. `origin` names the detector."""
+    """The detections with the data set's labels. Classes are paired by name. `origin` names the detector in errors."""
     if one_class:
         return list(map(as_vehicles, detector.detect_all(dataset.test)))
-    if missing := [name for name in dataset.classes if name not in detector.classes]:
+    known = list(map(class_key, detector.classes))
+    if missing := [name for name in dataset.classes if class_key(name) not in known]:
         raise ReproError(
-            f"{origin}: knows {', '.join(detector.classes)}, but not {dataset.name}'s class {missing[0]!r}"
+            f"{origin}: knows {', '.join(detector.classes)}, but not {dataset.name}'s class {missing[0]!r}; "
+            "--one-class scores all classes as one"
         )
-    numbers = {name: label for label, name in enumerate(dataset.classes, 1)}
-    labels = np.array([0, *(numbers.get(name, 0) for name in detector.classes)])
+    numbers = {class_key(name): label for label, name in enumerate(dataset.classes, 1)}
+    labels = np.array([0, *(numbers.get(name, 0) for name in known)])
     renamed = [each._replace(labels=labels[each.labels]) for each in detector.detect_all(dataset.test)]
     return [Detections(*(part[each.labels > 0] for part in each)) for each in renamed]

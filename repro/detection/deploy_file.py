@@ -20,16 +20,15 @@ def detector_of(
     usual = (info and info.preprocessing) or Preprocessing(MEAN, 1, None)
     steps = replace(usual, mean=mean or usual.mean, scale=scale or usual.scale)
     weights = weights or (run.weights if run.finished else _only_weights(deploy))
-    detector = Detector(deploy, weights, steps, (), ours=bool(info and info.recipe) and deploy.name == run.deploy.name)
+    ours = bool(info and info.recipe) and deploy.name == run.deploy.name
+    detector = Detector(deploy, weights, steps, (), info.count_threshold if info else 0.5, ours)
 
     network = detector.network
     if usual.size or (network.family.warps and not (info and info.preprocessing)):
         detector.preprocessing = replace(steps, size=network.declared_size)
     detector.classes = class_names(labels, network.output.classes)
-    if info:
-        detector.threshold = info.count_threshold
-        if not labels and 0 < len(info.classes) <= len(detector.classes):
-            detector.classes = info.classes
+    if info and not labels and 0 < len(info.classes) <= len(detector.classes):
+        detector.classes = info.classes
     return detector
 
 

@@ -1,7 +1,10 @@
 """`Detector`: from an image to boxes in its own pixels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,13 +17,20 @@ from repro.data.images import images_at_once, read_image
 from repro.detection import tiling
 from repro.detection.network import Network, input_blob, padded_size
 from repro.detection.pipeline import parallel_map
+from repro.detection.zoom import Look, ZoomFinder
+from repro.detection.zoom_following import Size, Turn, ZoomsUsed, turns
 from repro.errors import ReproError
 from repro.families import Found
-from repro.preprocessing import Preprocessing, halved
+from repro.preprocessing import TILE, Preprocessing, halved
 from repro.run_folder import RunFolder
 
 Image = TypeVar("Image", bound=np.ndarray | Path | str)
+T = TypeVar("T")
+R = TypeVar("R")
+Find = Callable[[np.ndarray | Path | str], Found]
+MAX_ZOOM = 32
 _MAX_WHOLE_SIDE = 2048
+_PROBED_PIXELS = 4 * TILE**2  # that the search for a zoom may look at for each zoom, however small the frame
 
 
 class Detector:
@@ -41,7 +51,19 @@ class Detector:
     ) -> None:
         self.network = Network(deploy, weights, ours)
         self.preprocessing, self.classes, self.threshold = preprocessing, tuple(classes), threshold
-        self.zoom: float | None = None
+        self.zoom, self.seeks_zoom, self.zooms_used = None, True, ZoomsUsed()
+        self._counting = threading.Lock()
+        self._sure = threshold  # the search for a zoom keeps to this, whatever `threshold` becomes
+
+    @property
+    def zoom(self) -> float | None:
+        return self._zoom
+
+    @zoom.setter
+    def zoom(self, zoom: float | None) -> None:
+        if zoom is not None and not 1 / MAX_ZOOM <= zoom <= MAX_ZOOM:
+            raise ReproError(f"the zoom must be from 1/{MAX_ZOOM} to {MAX_ZOOM}, such as 0.5, and not {zoom}")
+        self._zoom = zoom
 
     @classmethod
     def load(cls, folder: Path | str, tile: bool = True, zoom: float | None = None) -> "Detector":
@@ -52,7 +74,7 @@ class Detector:
             raise ReproError(f"{run.path}: its training has not ended; run the same command again to resume it")
         if info.preprocessing is None:
             raise ReproError(f"{run.path}: its net is not a detector, or its solver has no test net")
-        preprocessing = info.preprocessing if tile else replace(info.preprocessing, frame=None)
+        preprocessing = info.preprocessing if tile else info.preprocessing.with_tile(None)
         detector = cls(run.deploy, run.weights, preprocessing, info.classes, info.count_threshold, bool(info.recipe))
         detector.zoom = zoom
         return detector
@@ -63,9 +85,7 @@ class Detector:
 
     def __call__(self, image: np.ndarray | Path | str, threshold: float | None = None) -> Detections:
         """The detections that score above `threshold`, best first. Label n is `classes[n - 1]`."""
-        threshold = self.threshold if threshold is None else threshold
-        found = self.voted(self.find(image if isinstance(image, np.ndarray) else read_image(Path(image))))
-        return found[found.scores > threshold].detections()
+        return self.counted(self._in_turn(lambda item, find: find(item), (image, next(turns()))), threshold)
 
     @property
     def frames_at_once(self) -> int:
@@ -73,8 +93,17 @@ class Detector:
         return 4 if self.net.device.type == "cpu" else 1
 
     def stream(self, images: Iterable[Image]) -> Iterator[tuple[Image, Detections]]:
-        """Each image with its detections, in order. Faster than a call for each: several are worked on at once."""
-        return parallel_map(lambda image: (image, self(image)), images, self.frames_at_once)
+        """Each image with its detections, in order.
+
+        It is faster than a call for each: several images are worked on at once, and each starts from the zoom of
+        those before it.
+        """
+        return self.map(lambda image, find: (image, self.counted(find(image))), images, self.frames_at_once)
+
+    def map(self, work: Callable[[T, Find], R], items: Iterable[T], at_once: int) -> Iterator[R]:
+        """Call `work(item, find)` for the items of one source, `at_once` at a time. `find` takes the item's image."""
+        at_once = min(at_once, len(items)) if isinstance(items, Sized) else at_once
+        return parallel_map(partial(self._in_turn, work), zip(items, turns(), strict=False), at_once)
 
     def detect_all(self, samples: Sequence[Sample]) -> list[Detections]:
         """Every detection of each sample, however low its score."""
@@ -83,22 +112,55 @@ class Detector:
     def find_all(self, samples: Sequence[Sample]) -> list[Found]:
         """Like `detect_all`, with each detection's votes and however few they are."""
         at_once = images_at_once((sample.size for sample in samples), self.frames_at_once)
-        return list(parallel_map(lambda sample: self.find(sample.read()), samples, at_once))
+        return list(self.map(lambda sample, find: find(sample.read()), samples, at_once))
 
     def voted(self, found: Found) -> Found:
         """The detections with as many votes as the net asks for."""
         return found[found.votes >= (self.network.output.min_votes or 0)]
 
-    def find(self, image: np.ndarray) -> Found:
-        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-            raise ReproError(f"an image must be (H, W, 3) uint8 in BGR order, not {image.shape} {image.dtype}")
-        return self.find_at(image, self.zoom or self.preprocessing.trained_zoom(image.shape[1::-1]) or 1)
+    def counted(self, found: Found, threshold: float | None = None) -> Detections:
+        """The detections with enough votes and a score above the threshold."""
+        return self.voted(found[found.scores > (self.threshold if threshold is None else threshold)]).detections()
 
-    def find_at(self, image: np.ndarray, zoom: float) -> Found:
-        """All that the net finds at one zoom, best first, in as many tiles as that takes."""
+    def _in_turn(self, work: Callable[[T, Find], R], job: tuple[T, Turn]) -> R:
+        (item, turn), steps = job, self.preprocessing
+        seen: tuple[Size, Look] | None = None
+
+        def find(source: np.ndarray | Path | str) -> Found:
+            nonlocal seen
+            image = source if isinstance(source, np.ndarray) else read_image(Path(source))
+            if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+                raise ReproError(f"an image must be (H, W, 3) uint8 in BGR order, not {image.shape} {image.dtype}")
+            size = (image.shape[1], image.shape[0])
+            if self.zoom or not steps.trained or not self.seeks_zoom:
+                zoom = self.zoom or steps.trained_zoom(size) or 1
+                found, _ = self._at_zoom(image, zoom)
+            else:
+                votes = self.network.output.min_votes or 0
+                look = ZoomFinder(partial(self._at_zoom, image), size, steps, self._sure, votes).best(
+                    turn.plan(steps, size)
+                )
+                seen, zoom, found = (size, look), look.zoom, look.found
+            with self._counting:
+                self.zooms_used[size, zoom] += 1
+            return found
+
+        try:
+            return work(item, find)
+        finally:
+            turn.finish(steps, seen)
+
+    def _at_zoom(self, image: np.ndarray, zoom: float, sampled: bool = False) -> tuple[Found, bool]:
+        """All that the net finds, best first, and whether it saw the whole image: if `sampled`, it may skip tiles."""
         steps, size = self.preprocessing, image.shape[1::-1]
+        if sampled and not steps.frame:
+            steps = steps.with_tile((round(TILE / steps.resize),) * 2)
         window, factors = steps.window(size, zoom).round().astype(int).clip(2), steps.factors(size, zoom)
-        places = tiling.tiles(size, window.tolist(), round(steps.object_size / zoom), shrink=not steps.size)
+        places = every = tiling.tiles(size, window.tolist(), round(steps.object_size / zoom), shrink=not steps.size)
+        if sampled:  # at most as many pixels as the whole frame has at zoom 1, in tiles from all over it
+            pixels = max(_PROBED_PIXELS, (steps.factors(size, 1) * size).prod())
+            count = math.ceil(pixels / (window * factors).prod())
+            places = [every[index] for index in np.random.default_rng(0).permutation(len(every))[:count]]
         by_tile = []
         for x, y in places:
             tile = image[y.start : y.end, x.start : x.end]
@@ -109,8 +171,9 @@ class Detector:
         found = tiling.merge(by_tile, places)
         np.clip(found.boxes, 0, np.array(size * 2, np.float32), out=found.boxes)
         # A net that was trained on fewer classes than it has outputs for names only those.
+        whole = len(places) == len(every) and steps is self.preprocessing
         named = found.labels <= len(self.classes)
-        return found[named & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)].best_first()
+        return found[named & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)].best_first(), whole
 
     def prepare(self, image: np.ndarray) -> Tensor:
         """The whole image as one input of the net, stretched to a size that the net takes."""

@@ -18,9 +18,8 @@ from repro.data.images import image_size, images_at_once, read_image
 from repro.data.video import Frame, read_frames, video_facts
 from repro.data.video_writer import VideoWriter
 from repro.detection.attention import attention_blobs, attention_view
-from repro.detection.detector import Detector
+from repro.detection.detector import Detector, Find
 from repro.detection.interrupts import Interrupts
-from repro.detection.pipeline import parallel_map
 from repro.detection.report import Report
 from repro.detection.results_folder import ResultsFolder, claim_results_folder
 from repro.detection.sources import Source, find_sources
@@ -50,6 +49,7 @@ def detect_footage(detector: Detector, source: Path, out: Path, draw: bool = Tru
             job.salvage(len(sources))
             raise
         if job.finished:
+            sys.stderr.write(detector.zooms_used.summary())
             if not stop.received:
                 folder.drop_superseded()
             print(f"{job.report.summary()}; results are in {out}")
@@ -127,7 +127,7 @@ class _Job:
     ) -> Iterator[tuple[Source, tuple[Detections, Pictures] | ReproError]]:
         for at_once, similar in groupby(sources, self._images_at_once):
             group = list(similar)
-            yield from zip(group, parallel_map(self._image, group, at_once), strict=True)
+            yield from zip(group, self.detector.map(self._image, group, at_once), strict=True)
 
     def _images_at_once(self, source: Source) -> int:
         """Return how many images of this one's size may be in memory together."""
@@ -135,12 +135,12 @@ class _Job:
             return images_at_once([image_size(source.path)], self.detector.frames_at_once)
         return self.detector.frames_at_once
 
-    def _image(self, source: Source) -> tuple[Detections, Pictures] | ReproError:
+    def _image(self, source: Source, find: Find) -> tuple[Detections, Pictures] | ReproError:
         try:
             image = read_image(source.path)
         except ReproError as error:
             return error.with_traceback(None)
-        found = self.detector(image)
+        found = self.detector.counted(find(image))
         pictures = self._attention(source, image)
         if self.draw:
             pictures[f"boxes/{source.name}.jpg"] = encode_jpeg(self._draw(image, found))

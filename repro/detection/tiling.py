@@ -11,7 +11,6 @@ import torch
 from converters.fast import nms
 from repro.families import Found
 
-_SLACK = 4  # pixels by which two tiles' estimates of one box's centre may differ
 _SAME_OBJECT = 0.45  # the IoU above which two boxes show one object
 
 
@@ -20,7 +19,7 @@ class Span(NamedTuple):
 
     start: int
     end: int
-    owned: tuple[float, float]  # where neighbours overlap, a box belongs to the tile in whose half its centre lies
+    owned: tuple[float, float]  # a box belongs to the tile in whose half of the overlap its centre lies
 
 
 def tiles(size: Sequence[int], tile: Sequence[int], object_size: int, shrink: bool = False) -> list[tuple[Span, Span]]:
@@ -33,14 +32,16 @@ def tiles(size: Sequence[int], tile: Sequence[int], object_size: int, shrink: bo
 
 
 def _spans(length: int, side: int, object_size: int, shrink: bool) -> list[Span]:
-    overlap = min(max(object_size + 2 * _SLACK, side // 8), side // 2)
+    slack = max(object_size // 32, 4)  # by how much two tiles' estimates of one box's centre may differ
+    overlap = min(max(object_size + 2 * slack, side // 8), side // 2)
     count = max(math.ceil((length - overlap) / (side - overlap)), 1)
     if shrink:
         side = math.ceil((length + (count - 1) * overlap) / count)
     starts = np.linspace(0, max(length - side, 0), count).round().astype(int).tolist()
     borders = [-math.inf, *((before + side + after) / 2 for before, after in pairwise(starts)), math.inf]
     return [
-        Span(start, min(start + side, length), owned) for start, owned in zip(starts, pairwise(borders), strict=True)
+        Span(start, min(start + side, length), (low - slack, high + slack))
+        for start, (low, high) in zip(starts, pairwise(borders), strict=True)
     ]
 
 
@@ -52,10 +53,10 @@ def merge(by_tile: Sequence[Found], places: Sequence[tuple[Span, Span]]) -> Foun
     for found, (x, y) in zip(by_tile, places, strict=True):
         centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
         low, high = np.array([x.owned, y.owned]).T
-        # Only a box within its own length of a border can have been found twice.
-        lengths = np.maximum(found.boxes[:, 2:] - found.boxes[:, :2], _SLACK)
+        # Only a box within twice its length of a border can have been found twice.
+        lengths = found.boxes[:, 2:] - found.boxes[:, :2]
         inside = np.minimum(centres - low, high - centres)
-        kept, deep = (inside > -np.maximum(lengths / 8, _SLACK)).all(1), (inside > lengths).all(1)
+        kept, deep = (inside > 0).all(1), (inside > np.maximum(2 * lengths, 0)).all(1)
         owned.append(found[deep])
         at_border.append(found[kept & ~deep])
     return Found.joined([*owned, without_duplicates(Found.joined(at_border))])

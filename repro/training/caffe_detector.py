@@ -10,9 +10,9 @@ from repro.data.load import as_one_class
 from repro.data.readers.classes import class_names
 from repro.errors import ReproError
 from repro.families import data_layers, output_layers
-from repro.preprocessing import Preprocessing
+from repro.preprocessing import TILE, Preprocessing
 from repro.run_folder import RunInfo
-from repro.training.scale import TILE, fit_preprocessing
+from repro.training.scale import fit_preprocessing
 
 
 class Deployment(NamedTuple):

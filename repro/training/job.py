@@ -19,7 +19,7 @@ from repro.families import NETS, family_of, recipe_of
 from repro.families.files import net_files
 from repro.preprocessing import Preprocessing
 from repro.recipe import MEAN, Recipe
-from repro.run_folder import RunInfo
+from repro.run_folder import RunFolder, RunInfo
 from repro.training.scale import fit_preprocessing
 
 # Part of every key: raise it when the same files and data would train to different weights.
@@ -37,6 +37,23 @@ class Job:
 
     def without_tuning(self) -> "Job":
         return replace(self, tuned=False, info=replace(self.info, key=digest(self.info.key, "untuned")))
+
+    def as_begun_in(self, run: RunFolder) -> "Job":
+        """If a release of run format 1 began the same command in `run`, the job with that run's nets and settings."""
+        if not run.info_file.is_file() or not run.log.is_file():
+            return self
+        stored = run.read_info()
+        if not stored.preprocessing or stored.preprocessing.trained or _command(stored) != _command(self.info):
+            return self
+        return replace(self, info=stored, files={name: (run.path / name).read_text("utf-8") for name in self.files})
+
+
+def _command(info: RunInfo) -> object:
+    """What the user chose for a run, as against what the release did."""
+    if not (recipe := info.recipe):
+        return info.key
+    chosen = [recipe.schedule.iterations, recipe.schedule.batch, recipe.augmentation.longer_side]
+    return [info.net, *chosen, *map(info.settings.get, ("fingerprint", "profile", "seed", "backbone"))]
 
 
 @dataclass(frozen=True)

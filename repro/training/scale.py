@@ -8,12 +8,10 @@ import numpy as np
 
 from repro.data.dataset import Dataset, Sample
 from repro.data.verification import missing_boxes, raise_first
-from repro.preprocessing import SIMILAR, Preprocessing, TrainedScale, box_sizes, similar_sizes
+from repro.preprocessing import MAX_FACTOR, SIMILAR, TILE, Preprocessing, TrainedScale, box_sizes, similar_sizes
 from repro.recipe import Augmentation
 
-TILE = 768  # in the net's pixels; it bounds the memory, and does not change the scale
 ENOUGH_BOXES = 30  # for the frames of one size to get a factor of their own
-MAX_FACTOR = 4  # enlarging by more shows the net nothing new
 LEAST_SPREAD = (0.75, 1.33)  # every recipe's augmentation covers about this much
 
 

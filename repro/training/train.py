@@ -14,6 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from converters import Solver
 from converters.files import is_clutter, write_atomically
 from repro import machine
+from repro.data.identity import image_keys
 from repro.detection.detector import Detector
 from repro.errors import ReproError
 from repro.evaluation.counting import best_count_threshold, calibration_samples
@@ -27,6 +28,7 @@ from repro.training.snapshots import LogRow, latest_snapshot, read_log, resume, 
 def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) -> None:
     """Train to the end. Under torchrun every process calls this, and the first one writes the results."""
     leader = machine.RANK == 0
+    job = job.as_begun_in(run)
     _require_free(job, run)
     run.path.mkdir(parents=True, exist_ok=True)
     with run.locked() if leader else nullcontext():
@@ -36,6 +38,8 @@ def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) 
         if run.info_file.exists() and run.read_info().key != job.info.key:
             shutil.rmtree(run.snapshots, ignore_errors=True)
         run.write_info(job.info)
+        if job.dataset and leader:
+            write_atomically(run.training_images, "".join(f"{key}\n" for key in image_keys(job.dataset.train)))
         solver = open_solver(job, run)
         log = resume(run, solver)
         if log is None:
@@ -69,14 +73,14 @@ def _require_free(job: Job, run: RunFolder) -> None:
 
 
 def _has_progressed(run: RunFolder) -> bool:
-    """A run that stopped before its first update, for want of weights say, has nothing to lose."""
+    """Whether the folder holds any training. A run that failed before its first update may be replaced."""
     return run.weights.exists() or any(run.path.glob("weights_iter_*")) or (run.log.exists() and bool(read_log(run)))
 
 
 def _iterate(
     job: Job, run: RunFolder, solver: Solver, log: list[LogRow], snapshot_seconds: float, leader: bool
 ) -> None:
-    """A process that is not the `leader` only computes."""
+    """Step the solver to its last iteration. Only the `leader` among several processes prints and saves."""
     total, console = solver.param.max_iter, Console(stderr=True, quiet=not leader, markup=False)
     label = f"{job.info.net}, seed {solver.param.random_seed}"
     text = TextColumn("{task.description}", markup=False)
@@ -92,7 +96,7 @@ def _iterate(
     with Progress(*columns, console=console, refresh_per_second=2) as progress:
         task = progress.add_task(label, total=total, completed=solver.iter, loss=solver.smoothed_loss)
         while solver.iter < total:
-            # Dropout's stream then depends on the iteration alone, like the data.
+            # So that a resumed run drops the same units as an unbroken one.
             torch.manual_seed(hash((solver.param.random_seed, solver.iter, machine.RANK)))
             loss = solver.step()
             log.append(LogRow(solver.iter, loss, solver.rate, time.monotonic() - began))
@@ -128,9 +132,9 @@ def _finish(job: Job, run: RunFolder, solver: Solver, log: list[LogRow]) -> None
     info = job.info
     if job.dataset and info.preprocessing:
         samples = calibration_samples(job.dataset.train)
-        found = Detector(run.deploy, run.weights, info.preprocessing, info.classes, ours=bool(info.recipe)).detect_all(
-            samples
-        )
+        detector = Detector(run.deploy, run.weights, info.preprocessing, info.classes, ours=bool(info.recipe))
+        detector.seeks_zoom = False  # that needs the threshold, and these frames' zoom is known
+        found = detector.detect_all(samples)
         info = replace(info, count_threshold=best_count_threshold(samples, found, job.dataset.protocol))
     training = {
         "seconds": round(log[-1].seconds if log else 0, 1),

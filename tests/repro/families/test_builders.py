@@ -30,12 +30,17 @@ def test_the_committed_prototxts_are_current():
 def test_every_weight_that_should_learn_gets_a_gradient(name):
     torch.manual_seed(0)
     net = build(name, "demo", training=True)
-    # Boxes for the smallest and the largest anchors, so that each level has a positive or a hard negative.
-    label = torch.tensor([[[[0, 1, 0, 0.1, 0.1, 0.3, 0.3, 0], [1, 2, 0, 0, 0, 1, 1, 0]]]])
-    loss = net.loss(net(data=torch.randn(2, 3, 96, 96), label=label))
+    # A box for each size of anchor, so that every level has a positive.
+    sides = [side / 320 for side in (16, 32, 64, 110, 128, 165, 215, 256, 290)]
+    rows = [[index % 2, 1 + index % 3, 0, 0.05, 0.05, 0.05 + side, 0.05 + side, 0] for index, side in enumerate(sides)]
+    for blob in net.parameters():  # a layer that starts at zero passes no gradient down until its first update
+        blob.data += 0.01 * torch.randn_like(blob) * (blob.requires_grad and not blob.any())
+    loss = net.loss(net(data=torch.randn(2, 3, 320, 320), label=torch.tensor(sorted(rows))[None, None]))
     loss.backward()
     assert loss.isfinite()
-    assert all(weight.grad.isfinite().all() for weight in net.parameters() if weight.requires_grad)
+    weights = {name: blobs[0] for name, blobs in net.params.items() if blobs[0].requires_grad}
+    assert all(weight.grad.isfinite().all() for weight in weights.values())
+    assert [name for name, weight in weights.items() if not weight.grad.any()] == []
 
 
 @pytest.mark.parametrize("name", [name for name in NETS if family_of(name).paper == "bdig"])

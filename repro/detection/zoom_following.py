@@ -1,0 +1,97 @@
+"""Carrying the zoom from frame to frame of one source, so that few frames need a search."""
+
+import statistics
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from repro.detection.zoom import CLEAR, CONVINCING, FEW, Look, Plan, close, rounded
+from repro.preprocessing import Preprocessing
+
+Size = tuple[int, int]
+MEMORY = 7  # the zoom follows the median over this many of the latest frames with objects
+LAG = 8  # a frame's plan does not wait for the frames just before it, so that several can be worked on at once
+MAX_SIZES = 16  # of frames, that are remembered
+
+
+@dataclass(frozen=True)
+class History:
+    """What the frames of one size have shown so far."""
+
+    trained_zoom: float | None
+    zoom: float
+    ideals: tuple[float, ...] = ()
+    blind: int = 0  # frames since one last showed objects clearly
+
+    @staticmethod
+    def empty(steps: Preprocessing, size: Size) -> "History":
+        return History(steps.trained_zoom(size), steps.trained_zoom(size) or 1)
+
+    @property
+    def plan(self) -> Plan:
+        """While frames show nothing, ever fewer of them are searched: they may simply be empty."""
+        first = 8 if self.ideals else 1 if self.trained_zoom else 0
+        search = self.blind >= first and (self.blind.bit_count() <= 1 or self.blind % 64 == 0)
+        return Plan(self.zoom, trusted=not search)
+
+    def after(self, look: Look, spread: tuple[float, float]) -> "History":
+        if look.quality < CLEAR and (look.confident < FEW or not self.ideals):
+            return replace(self, blind=self.blind + 1)
+        jumped = look.quality >= CONVINCING and not close(look.zoom, self.zoom)
+        ideals = (look.ideal,) if jumped else (*self.ideals, look.ideal)[-MEMORY:]
+        ideal = statistics.median(ideals)
+        if self.trained_zoom and spread[0] <= self.trained_zoom / ideal <= spread[1]:
+            return History(self.trained_zoom, self.trained_zoom, ideals)
+        return History(self.trained_zoom, self.zoom if close(self.zoom, ideal) else rounded(ideal), ideals)
+
+
+class Turn(NamedTuple):
+    """One frame's place in its source. The result depends on the order of the frames, never on that of the threads."""
+
+    known: Future[dict[Size, History]]  # the histories that its plan comes from
+    previous: Future[dict[Size, History]]  # those after the frame before it
+    own: Future[dict[Size, History]]
+
+    def plan(self, steps: Preprocessing, size: Size) -> Plan:
+        return (self.known.result().get(size) or History.empty(steps, size)).plan
+
+    def finish(self, steps: Preprocessing, seen: tuple[Size, Look] | None) -> None:
+        def update(previous: Future[dict[Size, History]]) -> None:
+            histories = dict(list(previous.result().items())[-MAX_SIZES:])
+            if seen and steps.trained:
+                size, look = seen
+                before = histories.pop(size, None) or History.empty(steps, size)
+                histories[size] = before.after(look, steps.trained.spread)
+            self.own.set_result(histories)
+
+        self.previous.add_done_callback(update)
+
+
+def turns() -> Iterator[Turn]:
+    """A turn for each frame of a source. The first frames wait for each other, as they have most to learn."""
+    latest = deque[Future[dict[Size, History]]]([Future()], maxlen=LAG)
+    latest[0].set_result({})
+    while True:
+        turn = Turn(latest[0 if len(latest) == LAG else len(latest) // 2], latest[-1], Future())
+        latest.append(turn.own)
+        yield turn
+
+
+class ZoomsUsed(Counter[tuple[Size, float]]):
+    """The number of frames of each size that were taken at each zoom."""
+
+    def summary(self) -> str:
+        """A line for each frame size, or one for all if there are many."""
+        groups: dict[str, list[float]] = {}
+        sizes = {size for size, _ in self}
+        for (size, zoom), count in self.items():
+            name = "{}x{}".format(*size) if len(sizes) <= 4 else f"{len(sizes)} sizes"
+            groups.setdefault(name, []).extend([zoom] * count)
+        return "".join(
+            f"zoom {statistics.median_low(zooms):.2f}"
+            + f" (from {min(zooms):.2f} to {max(zooms):.2f})" * (min(zooms) < max(zooms))
+            + f" on {len(zooms):,} frame(s) of {name}\n"
+            for name, zooms in sorted(groups.items())
+        )
