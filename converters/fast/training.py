@@ -9,33 +9,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from converters.fast.cpu.multibox_loss import NativeMultiBoxLoss
 from converters.fast.cpu.partition import use_native_kernels
+from converters.fast.cpu.runner import kernels_work
+from converters.fast.cuda.checked import CheckedTraining
 from converters.fast.cuda.compiled import Compiled
-from converters.fast.cuda.static_loss import StaticMultiBoxLoss, label_table
+from converters.fast.cuda.static_loss import HostMatchedLoss, StaticMultiBoxLoss
 from converters.fast.passes.fusion import fuse_convolutions, fuse_norms
 from converters.fast.passes.plan import Plan, is_static
 from converters.fast.passes.precision import mix_precisions
-from converters.graph.execution import Operation
 from converters.layers.multibox_loss import MultiBoxLoss
 from converters.net import Net
-
-
-def _pad_labels_for(loss: Operation, use_difficult: bool, *bottoms: Tensor) -> Tensor:
-    """Pad the label rows on the CPU, where counting them does not wait for the GPU, and then call the loss."""
-    loc, conf, priors, labels, *arm = bottoms
-    table = label_table(labels.float(), len(loc), use_difficult)
-    table = table.pin_memory() if loc.is_cuda and table.is_cpu else table
-    return loss(loc, conf, priors, table.to(loc.device, non_blocking=True), *arm)
 
 
 def _compile_losses(plan: Plan, options: Mapping[str, Any]) -> set[str]:
     """Make each MultiBoxLoss static. Returns the inputs that only they read as labels, which stay on the host."""
     labels, other_uses = set(), set(plan.outputs.values())
     for step in plan.steps:
-        if type(layer := step.operation) is MultiBoxLoss:
-            # Outside the CUDA graph, since the label table's size varies.
-            loss = Compiled(StaticMultiBoxLoss(**asdict(layer)), **{**options, "mode": None})
-            step.operation = partial(_pad_labels_for, loss, layer.use_difficult)
+        if type(layer := step.operation) is MultiBoxLoss and not layer.ignore_cross_boundary and kernels_work():
+            # Outside the CUDA graph, which cannot wait for the host's matching.
+            rest = Compiled(StaticMultiBoxLoss(**asdict(layer)), **{**options, "mode": None})
+            step.operation = HostMatchedLoss(NativeMultiBoxLoss(**asdict(layer)), rest)
             labels.add(step.reads[3])
             other_uses.update(step.reads[:3] + step.reads[4:])
         else:
@@ -72,6 +66,13 @@ class TrainingPass(nn.Module):
         moved = {name: x.to(self.net.device, non_blocking=True) for name, x in inputs.items() if isinstance(x, Tensor)}
         blobs = self.net.checked_inputs(inputs | moved, set(self.net.inputs) - set(held)) | held
         return {name: value.float() for name, value in self.program.run(blobs).items()}
+
+
+def training_pass(net: Net, dtype: torch.dtype, accumulates: bool) -> nn.Module:
+    """The tuned pass for the net's device. `accumulates` says that gradients are summed over several passes."""
+    if (options := compiler_options(net.device, accumulates)) is None:
+        return TrainingPass(net, dtype)
+    return CheckedTraining(net, TrainingPass(net, dtype, options), dtype)
 
 
 def compiler_options(device: torch.device, accumulates: bool) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """MultiBoxLoss: SSD's objective, and RefineDet's for its ARM and ODM."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -41,8 +42,10 @@ class MultiBoxLoss(nn.Module):
         loc, conf = loc.reshape(*grid, 4).float(), conf.reshape(*grid, self.classes).float()
         with torch.no_grad():
             boxes, classes = pad_labels(labels, grid[0], self.use_difficult)
-            anchors, matches, targets, negative = self.assign(conf, anchors, variances, boxes, classes, arm)
-            positive = matches >= 0
+            anchors = self.refine(anchors, variances, arm)
+            matches, best_overlap = self.match(boxes, anchors)
+            positive, classes = matches >= 0, classes.gather(1, matches.clamp(min=0))
+            targets, negative = self.label(conf, anchors, classes, positive, best_overlap, arm)
             image, prior = positive.nonzero(as_tuple=True)
             matched = boxes[image, matches[image, prior]]
             offsets = encode_boxes(matched, anchors.expand(*grid, 4)[image, prior], self.code) / variances[prior]
@@ -50,17 +53,24 @@ class MultiBoxLoss(nn.Module):
         total = self.objective(loc[image, prior] - offsets, self.confidence_loss(conf[used], targets[used]))
         return normalized(total, self.normalization, grid[0], positive.numel(), positive.sum())
 
-    def assign(
-        self, conf: Tensor, anchors: Tensor, variances: Tensor, boxes: Tensor, classes: Tensor, arm: tuple[Tensor, ...]
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Returns the anchors, refined by any ARM, and as (N, P) their boxes, classes and mask of negatives."""
-        grid = conf.shape[:2]
-        if len(arm) == 2:
-            anchors = decode_boxes(arm[1].reshape(*grid, 4).float() * variances, anchors, self.code)
-        matches, best_overlap = self.match(boxes, anchors)
-        positive = matches >= 0
-        classes = classes.clamp(max=1) if self.classes == 2 else classes
-        targets = torch.where(positive, classes.gather(1, matches.clamp(min=0)), self.background)
+    def refine(self, anchors: Tensor, variances: Tensor, arm: Sequence[Tensor]) -> Tensor:
+        """Move the (P, 4) anchors by the ARM's offsets, which gives (N, P, 4). Without offsets they stay."""
+        if len(arm) < 2:
+            return anchors
+        return decode_boxes(arm[1].reshape(-1, *anchors.shape).float() * variances, anchors, self.code)
+
+    def label(
+        self,
+        conf: Tensor,
+        anchors: Tensor,
+        classes: Tensor,
+        positive: Tensor,
+        best_overlap: Tensor,
+        arm: Sequence[Tensor],
+    ) -> tuple[Tensor, Tensor]:
+        """From the (N, P) classes of the priors' boxes, return the priors' targets and the mask of the negatives."""
+        grid = positive.shape
+        targets = torch.where(positive, classes.clamp(max=1) if self.classes == 2 else classes, self.background)
         negative = ~positive
         if self.negative_ratio is not None:
             negative &= best_overlap < self.negative_overlap
@@ -68,7 +78,7 @@ class MultiBoxLoss(nn.Module):
                 negative &= arm[0].reshape(*grid, 2)[..., 1] >= self.objectness_threshold
             wanted = (positive.sum(1) * self.negative_ratio).long()
             negative = self.mine(self.confidence_loss(conf, targets), negative, wanted)
-        return anchors, matches, targets, negative
+        return targets, negative
 
     def overlaps(self, boxes: Tensor, anchors: Tensor) -> Tensor:
         overlaps = pairwise_iou(boxes, anchors)

@@ -20,6 +20,7 @@ from converters.graph.build import build_graph, net_state
 from converters.graph.liveness import require_room
 from converters.net import parameters
 from converters.net.assumptions import assume_shapes
+from converters.net.float32 import true_float32
 from converters.net.inputs import Inputs, by_name, checked_tensors, require_inputs
 from converters.net.weights import WeightReport, load_weights, match_weights, save_weights
 
@@ -118,7 +119,8 @@ class Net(nn.Module):
         save_weights(self.nodes, self.definition.name, path)
 
     def forward(self, /, *ordered: Tensor | np.ndarray, **named: Tensor | np.ndarray) -> dict[str, Tensor]:
-        return self.graph.program.run(self.checked_inputs(self.gather_inputs(ordered, named)))
+        with true_float32(self.device):
+            return self.graph.program.run(self.checked_inputs(self.gather_inputs(ordered, named)))
 
     def run(self, inputs: Inputs, wanted: Sequence[str]) -> dict[str, Tensor]:
         """Compute any blobs by name, each as its last layer leaves it. It needs only the inputs they depend on."""
@@ -126,7 +128,8 @@ class Net(nn.Module):
         if inputs.keys() == self.graph.inputs.keys():
             self.bind(inputs)
         graph = self.graph.subgraph(wanted)
-        return graph.program.run(self.checked_inputs(inputs, graph.inputs))
+        with true_float32(self.device):
+            return graph.program.run(self.checked_inputs(inputs, graph.inputs))
 
     def gather_inputs(self, ordered: Sequence[Tensor | np.ndarray], named: Inputs) -> Inputs:
         """A call's inputs by name. A call without any gets the data layers' next batch."""

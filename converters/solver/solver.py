@@ -18,7 +18,7 @@ from converters.files import PathLike
 from converters.formats import Blob, read_prototxt
 from converters.formats.schema import Message, enum_name, optional, pb
 from converters.formats.solverstate import SolverState, find_weights, read_solverstate, write_solverstate
-from converters.net import Net
+from converters.net import Net, true_float32
 from converters.process import process_rank
 from converters.solver.distributed import Objective, World
 from converters.solver.learning_rate import learning_rate
@@ -32,6 +32,7 @@ class Solver:
     `feed` maps a batch's number to the net's inputs; it starts as the net's own data layers, and may be replaced.
     `tuned` trades Caffe's exact rounding for speed. Its `precision`, that of the activations, is the faster of
     "bfloat16" and "float32" on the device, unless one is given; weights and losses are always float32.
+    If a GPU's tuned path fails, or disagrees with the plain one, the solver warns and is no longer `tuned`.
     Under torchrun the processes share each step's batches, and each asks its `feed` for its own batches only.
     """
 
@@ -81,10 +82,11 @@ class Solver:
     def _build_objective(self) -> nn.Module:
         if not self.tuned:
             return Objective(self.net, self.net)
-        from converters.fast.training import TrainingPass, compiler_options
+        from converters.fast.training import training_pass
 
-        options = compiler_options(self.net.device, accumulates=self.param.iter_size * self.world.size > 1)
-        return Objective(self.net, TrainingPass(self.net, getattr(torch, self.precision), options))
+        accumulates = self.param.iter_size * self.world.size > 1
+        self._tuned_pass = training_pass(self.net, getattr(torch, self.precision), accumulates)
+        return Objective(self.net, self._tuned_pass)
 
     def _fit_history(self) -> None:
         """Give the history the blobs' shapes and memory layout, which can change until the net's shapes are bound."""
@@ -135,11 +137,13 @@ class Solver:
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
         # The processes exchange gradients in a step's last pass only.
         no_sync = cast(DistributedDataParallel, self.objective).no_sync if world.size > 1 and not last else nullcontext
-        with torch.enable_grad(), no_sync():
+        with torch.enable_grad(), true_float32(self.net.device), no_sync():
             loss = self.objective(dict(inputs))
             if loss.requires_grad:
                 # The processes' gradients are averaged, where Caffe has the sum over iter_size batches.
                 (loss * (world.size // world.splits)).backward()
+        if self.tuned and getattr(self._tuned_pass, "gave_way", False):
+            self.tuned, self.precision = False, "float32"
         return loss.detach()
 
     @torch.no_grad()

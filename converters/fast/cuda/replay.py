@@ -10,7 +10,7 @@ from torch import Tensor
 
 Run: TypeAlias = Callable[..., Sequence[Tensor]]
 
-_REPEATS_BEFORE_CAPTURE = 3  # a size that comes once or twice is not worth a graph
+REPEATS_BEFORE_CAPTURE = 3  # a size that comes once or twice is not worth a graph
 _MOST_GRAPHS = 8  # each keeps its own activations
 _MOST_SIZES_COUNTED = 1024
 
@@ -43,7 +43,7 @@ class Replayed:
                 if len(self.seen) > _MOST_SIZES_COUNTED:
                     self.seen.clear()
                 self.seen[shapes] += 1
-                if not inputs or self.seen[shapes] < _REPEATS_BEFORE_CAPTURE or len(self.graphs) >= _MOST_GRAPHS:
+                if not inputs or self.seen[shapes] < REPEATS_BEFORE_CAPTURE or len(self.graphs) >= _MOST_GRAPHS:
                     return self.run(*inputs)
                 with torch.inference_mode(False), torch.no_grad():
                     fixed = [x.clone() for x in inputs]
