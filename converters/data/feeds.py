@@ -90,7 +90,7 @@ class LmdbFeed(_ImageFeed):
         self.flags = cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE if transform.force_gray else -1
 
     def example(self, index: int, seed: int) -> tuple[np.ndarray, np.ndarray, int]:
-        record = self.source.record(index)
+        record = self.source.record(_position(index, len(self.source), self.param.shuffle, seed))
         datum, rows = (record.datum, annotation_rows(record)) if self.source.annotated else (record, NO_BOXES)
         rng = np.random.default_rng([seed, index])
         return *self.transform(self.source.pixels(datum, self.flags), rows, rng, datum.encoded), datum.label
@@ -168,6 +168,8 @@ _FEEDS = {"Data": LmdbFeed, "AnnotatedData": LmdbFeed, "ImageData": ImageListFee
 
 def open_feed(layer: Layer) -> Feed:
     layer.require(layer.proto.type in _FEEDS, f"reads no data of its own; pass {list(layer.proto.top)} as inputs")
+    for field in layer.proto.unknown_field:
+        raise layer.error(f"cannot read data with {field.name}; pass {list(layer.proto.top)} as inputs", field.line)
     return _FEEDS[layer.proto.type](layer)
 
 

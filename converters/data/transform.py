@@ -31,11 +31,13 @@ class Transform:
     def __init__(self, layer: Layer, exact: bool = True, raw: bool = False) -> None:
         self.layer, self.param, self.raw = layer, layer.proto.transform_param, raw
         param = self.param
-        layer.require(enum_name(param.resize_param, "resize_mode") == "WARP", "resize_mode supports WARP only")
+        self.mode = enum_name(param.resize_param, "resize_mode")
+        layer.require(self.mode in ("WARP", "FIT_SMALL_SIZE"), "resize_mode supports WARP and FIT_SMALL_SIZE only")
+        self.augments = layer.proto.type not in ("Data", "ImageData")  # these ignore distort_param and expand_param
         layer.require(not param.noise_param.ListFields(), "noise_param is not supported")
         self.size = (param.resize_param.width, param.resize_param.height) if param.HasField("resize_param") else None
         layer.require(self.size is None or min(self.size) > 0, "resize_param needs height and width")
-        self.exact = exact or self.size is None
+        self.exact = exact or self.size is None or self.mode != "WARP"
         self.crop = (param.crop_h or param.crop_size, param.crop_w or param.crop_size)
         self.emit = optional(param, "emit_constraint")
         self.mean = np.array(param.mean_value or [0], np.float32)
@@ -60,6 +62,9 @@ class Transform:
         """
         if encoded:
             image, rows = self._resample(image, rows, rng, focus)
+        elif self.size and not all(self.crop):
+            cause = "resize_param cannot resize a record that is not encoded; Caffe stops here too"
+            self.layer.require(self.resized(image) == image.shape[1::-1], cause)
         height, width, channels = image.shape
         fitting = self.mean.shape in ((1,), (channels,), image.shape)
         self.layer.require(fitting, f"a mean of shape {self.mean.shape} does not fit images of shape {image.shape}")
@@ -86,7 +91,8 @@ class Transform:
     ) -> tuple[np.ndarray, np.ndarray]:
         extent = np.array(image.shape[1::-1])
         canvas, offset, expand = extent, np.zeros(2, int), self.param.expand_param
-        expanded = self.param.HasField("expand_param") and rng.random() < expand.prob and expand.max_expand_ratio > 1.01
+        expanded = self.augments and self.param.HasField("expand_param")
+        expanded = expanded and rng.random() < expand.prob and expand.max_expand_ratio > 1.01
         if expanded:
             canvas = (extent * rng.uniform(1, expand.max_expand_ratio)).astype(int)
             offset = (rng.random(2) * (canvas - extent)).astype(int)
@@ -99,7 +105,7 @@ class Transform:
         interpolation = _INTERPOLATION[
             int(rng.choice(list(self.param.resize_param.interp_mode) or [1])) - 1
         ]  # Caffe counts from 1
-        distorted = self.param.HasField("distort_param")
+        distorted = self.augments and self.param.HasField("distort_param")
 
         if not self.exact and self.size:
             rows = project(rows, np.concatenate([start / canvas, (start + span) / canvas]), self.emit)
@@ -114,7 +120,17 @@ class Transform:
         if window is not None:
             image = _jpeg_round_trip(image[start[1] : start[1] + span[1], start[0] : start[0] + span[0]])
             rows = project(rows, window, self.emit)
-        return (np.atleast_3d(cv2.resize(image, self.size, interpolation=interpolation)) if self.size else image), rows
+        if self.size:
+            image = np.atleast_3d(cv2.resize(image, self.resized(image), interpolation=interpolation))
+        return image, rows
+
+    def resized(self, image: np.ndarray) -> tuple[int, int]:
+        """The (width, height) that resize_param gives the image. FIT_SMALL_SIZE keeps its aspect ratio."""
+        width, height = self.param.resize_param.width, self.param.resize_param.height
+        aspect = np.float32(image.shape[1]) / image.shape[0]  # Caffe's float32 decides where the size rounds down
+        if self.mode == "WARP":
+            return width, height
+        return (width, int(width / aspect)) if aspect < np.float32(width) / height else (int(aspect * height), height)
 
     def _render(
         self, image: np.ndarray, start: np.ndarray, span: np.ndarray, size: np.ndarray, interpolation: int

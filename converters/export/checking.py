@@ -11,6 +11,7 @@ from converters.errors import CaffeError
 from converters.graph import Graph, Node
 from converters.graph.liveness import require_room
 from converters.layers.recurrent import Recurrent
+from converters.layers.regions import IMAGE_INFO
 from converters.layers.registry import Shape
 from converters.net import Net
 
@@ -39,7 +40,11 @@ def inference_graph(net: Net, outputs: Sequence[str] | None = None) -> Graph:
 def sample_inputs(shapes: Shapes) -> dict[str, Tensor]:
     """Random values from 0 up to 1, which also serve as labels and indices."""
     generator = torch.Generator().manual_seed(0)
-    return {name: torch.rand(shape, generator=generator) for name, shape in shapes.items()}
+    samples = {name: torch.rand(shape, generator=generator) for name, shape in shapes.items()}
+    image = next((shape for shape in shapes.values() if len(shape) == 4), None)
+    if image and shapes.get(IMAGE_INFO, ())[-1:] == (3,):  # random sizes would leave no region to check
+        samples[IMAGE_INFO][:] = torch.tensor([*image[2:], 1])
+    return samples
 
 
 def with_batch(shapes: Shapes, batch: int) -> dict[str, Shape]:

@@ -21,6 +21,7 @@ from converters.export.checking import (
 from converters.files import PathLike, write_atomically
 from converters.graph import Graph, Node
 from converters.graph.liveness import require_room
+from converters.layers.suppression import Suppression
 from converters.limits import MAX_BINARY_BYTES
 from converters.net import Net
 
@@ -55,7 +56,7 @@ def traceable(net: Net, outputs: Sequence[str] | None = None) -> Graph:
 def build_onnx(net: Net, outputs: Sequence[str] | None = None, shapes: Shapes | None = None) -> "ModelProto":
     """The net as an ONNX model in memory, for inputs of exactly these shapes. It costs about one forward pass."""
     graph = traceable(net, outputs)
-    return _trace(graph, [shapes or graph.inputs], probed=())
+    return _trace(graph, [shapes or graph.inputs], probe=False)
 
 
 def export_onnx(net: Net, path: PathLike, outputs: Sequence[str] | None = None, *, fixed: bool = False) -> OnnxReport:
@@ -67,7 +68,7 @@ def export_onnx(net: Net, path: PathLike, outputs: Sequence[str] | None = None, 
     graph = traceable(net, outputs)
     for trials in _trials(graph, fixed):
         try:
-            model = _trace(traceable(net, outputs), trials, probed=_discrete_layers(graph))
+            model = _trace(traceable(net, outputs), trials, probe=True)
             difference = _check(model, net, graph.outputs, trials)
             break
         except Exception as error:  # ONNX Runtime's errors have no narrower base
@@ -110,10 +111,10 @@ def _takes_any_image_size(graph: Graph) -> bool:
 
 
 def _free_axes(trials: Sequence[Shapes]) -> dict[str, dict[int, str]]:
-    """The axes on which the trials differ. Inputs share the batch size, but each has its own height and width."""
+    """The axes on which the trials differ. Each input has its own names for them, since sizes need not agree."""
     return {
         blob: {
-            axis: f"{name}_{index}" if axis and index else name
+            axis: f"{name}_{index}" if index else name
             for name, axis in _AXES.items()
             if shape[axis : axis + 1] != trials[-1][blob][axis : axis + 1]
         }
@@ -121,16 +122,23 @@ def _free_axes(trials: Sequence[Shapes]) -> dict[str, dict[int, str]]:
     }
 
 
-def _discrete_layers(graph: Graph) -> list[int]:
-    return [index for index, node in enumerate(graph.nodes) if node.translation.discrete]
+def _discrete_modules(graph: Graph) -> dict[nn.Module, str]:
+    """The modules of the discrete layers and the suppressions inside them, each with its layer's name."""
+    return {
+        part: node.name
+        for node in graph.nodes
+        if node.module is not None and node.translation.discrete
+        for part in node.module.modules()
+        if part is node.module or isinstance(part, Suppression)
+    }
 
 
-def _trace(graph: Graph, trials: Sequence[Shapes], probed: Sequence[int]) -> "ModelProto":
-    """The bottoms of the nodes numbered in `probed` become further outputs, after the graph's own."""
+def _trace(graph: Graph, trials: Sequence[Shapes], probe: bool) -> "ModelProto":
+    """With `probe`, what the discrete modules read becomes further outputs, after the graph's own."""
     from converters.export.tracing import trace
 
     bottoms: list[Tensor] = []
-    for module in filter(None, (graph.nodes[index].module for index in probed)):
+    for module in _discrete_modules(graph) if probe else ():
         module.register_forward_pre_hook(lambda _, given: bottoms.extend(given))
 
     def run(*inputs: Tensor) -> Mapping[str, Tensor]:
@@ -170,14 +178,14 @@ def _differences(graph: Graph, shapes: Shapes, results: Sequence[Tensor]) -> lis
     A discrete layer could magnify a rounding error, so its bottoms are compared too, and it runs on ONNX Runtime's.
     """
     probes, differences = iter(results[len(graph.outputs) :]), list[float]()
-    names = {graph.nodes[index].module: graph.nodes[index].name for index in _discrete_layers(graph)}
+    names = _discrete_modules(graph)
 
     def exchange(module: nn.Module, bottoms: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         theirs = tuple(next(probes) for _ in bottoms)
         differences.extend(map(largest_difference, [f"a bottom of {names[module]}"] * len(theirs), bottoms, theirs))
         return theirs
 
-    for module in filter(None, names):
+    for module in names:
         module.register_forward_pre_hook(exchange)
     expected = run_sample(graph, shapes)
     return differences + list(map(largest_difference, expected, expected.values(), results))

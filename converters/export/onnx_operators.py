@@ -65,11 +65,13 @@ def _convolution(g: OnnxGraph, y: Tensor, x: Tensor, weight: Tensor, bias: Any, 
     return g.add("ConvTranspose" if transposed else "Conv", *operands, group=groups, **window)
 
 
-def _max_pool(
-    g: OnnxGraph, y: Tensor, x: Tensor, kernel: Any, stride: Any = None, padding: Any = 0, **more: Any
-) -> str:
+def _max_pool(g: OnnxGraph, y: Any, x: Tensor, kernel: Any, stride: Any = None, padding: Any = 0, **more: Any) -> Any:
     window = _window(x, stride or kernel, padding, kernel_shape=kernel, dilations=more.get("dilation", 1))
-    return g.add("MaxPool", x, ceil_mode=more.get("ceil_mode", False), **window)
+    if isinstance(y, Tensor):
+        return g.add("MaxPool", x, ceil_mode=more.get("ceil_mode", False), **window)
+    values, positions = g.add("MaxPool", x, ceil_mode=more.get("ceil_mode", False), outputs=2, **window)
+    # ONNX counts positions through the whole tensor, and torch within each channel.
+    return [values, g.add("Mod", positions, g.add("ReduceProd", _shape(g, x, 2, END)))]
 
 
 def _average_pool(g: OnnxGraph, y: Tensor, x: Tensor, kernel: Any, stride: Any = None, *more: Any) -> str | None:
@@ -181,6 +183,11 @@ def _clip(g: OnnxGraph, y: Tensor, x: Tensor, min: Any = None, max: Any = None) 
     return g.add("Clip", *(g.value(operand, y.dtype) for operand in (x, min, max))) if scalar else None
 
 
+def _logistic_loss(g: OnnxGraph, y: Tensor, x: Tensor, target: Tensor, reduction: str, **more: Any) -> str | None:
+    plain = reduction == "none" and all(value is None for value in more.values())
+    return g.add("Sub", g.add("Softplus", x), g.add("Mul", x, target)) if plain else None
+
+
 def _where(g: OnnxGraph, y: Tensor, condition: Tensor, a: Any, b: Any) -> str:
     return g.add("Where", condition, g.value(a, y.dtype), g.value(b, y.dtype))
 
@@ -207,7 +214,7 @@ rule("masked_fill", lambda g, y, x, mask, value: _where(g, y, mask, value, x))
 rule("to float double long bool detach clone contiguous", lambda g, y, x, *_, **__: g.value(x, y.dtype))
 
 rule("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d", _convolution)
-rule("max_pool2d max_pool3d", _max_pool)
+rule("max_pool2d max_pool3d max_pool2d_with_indices", _max_pool)
 rule("avg_pool2d avg_pool3d", _average_pool)
 rule("batch_norm", _batch_norm)
 rule("linear", _linear)
@@ -220,11 +227,13 @@ rule("elu", lambda g, y, x, alpha, inplace: g.add("Elu", x, alpha=float(alpha)))
 rule("hardtanh", lambda g, y, x, min_val, max_val, inplace: _clip(g, y, x, min_val, max_val))
 rule("softplus", lambda g, y, x, beta=1, threshold=20: g.add("Softplus", x) if beta == 1 else None)
 rule("prelu", lambda g, y, x, w: None if g.varies(w) else g.add("PRelu", x, w.reshape(-1, *[1] * (x.ndim - 2))))
+rule("binary_cross_entropy_with_logits", _logistic_loss)
 rule("softmax", lambda g, y, x, dim, **_: g.add("Softmax", x, axis=dim))
 rule("log_softmax", lambda g, y, x, dim, **_: g.add("LogSoftmax", x, axis=dim))
 
 rule("sum", _reduction("ReduceSum"))
 rule("mean", _reduction("ReduceMean"))
+rule("cumsum", lambda g, y, x, dim: g.add("CumSum", g.value(x, y.dtype), dim))
 rule("max", _max)
 rule("argmax", lambda g, y, x, dim, keepdim=False: g.add("ArgMax", x, axis=dim, keepdims=keepdim))
 rule("topk", lambda g, y, x, k, dim=-1: g.add("TopK", x, [k], axis=dim, outputs=2))

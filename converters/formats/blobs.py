@@ -13,6 +13,8 @@ from converters.formats.files import mapped
 from converters.formats.schema import Message, pb
 from converters.limits import MAX_BINARY_BYTES
 
+_RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # NVCaffe's raw_data_type
+
 
 @dataclass(frozen=True)
 class Blob:
@@ -47,6 +49,10 @@ def decode_blob(stored: Message, where: str) -> Blob:
     legacy = any(stored.HasField(dim) for dim in dims)
     shape = tuple(getattr(stored, dim) for dim in dims) if legacy else tuple(stored.shape.dim)
     chunks, dtype = (stored.double_data, np.dtype("<f8")) if stored.double_data else (stored.data, np.dtype("<f4"))
+    if stored.raw_data and not chunks:
+        if not stored.HasField("raw_data_type") or stored.raw_data_type not in _RAW_TYPES:
+            raise CaffeError(f"{where}: a blob's raw_data is not of type DOUBLE, FLOAT or FLOAT16")
+        chunks, dtype = [stored.raw_data], np.dtype(_RAW_TYPES[stored.raw_data_type])
     buffer = b"".join(chunks)
     if len(shape) > 32 or min(shape, default=1) < 1 or len(buffer) != math.prod(shape) * dtype.itemsize:
         raise CaffeError(f"{where}: a blob of shape {shape} holds {len(buffer) // dtype.itemsize} values")

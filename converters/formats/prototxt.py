@@ -14,6 +14,19 @@ from converters.formats.schema import Message, pb
 from converters.formats.upgrade import upgrade_net
 from converters.limits import MAX_PROTOTXT_BYTES
 
+# Fields of any fork that only choose an implementation, a precision, a cache or a file's encoding.
+_IGNORED_FIELDS = {
+    *("engine", "store_blobs_in_old_format", "solver_data_type", "debug", "eltwise_mem_sharing", "reduce_buckets"),
+    *(
+        f"{scope}{way}_{what}"
+        for scope in ("", "default_")
+        for way in ("forward", "backward")
+        for what in ("type", "math")
+    ),
+    *(f"{scope}{what}_override" for scope in ("", "default_") for what in ("conv_algos", "cudnn_math")),
+    *("cudnn_convolution_algo_seeker", "global_grad_scale", "global_grad_scale_adaptive", "use_gpu_transform"),
+    *("cache", "precache", "threads", "parser_threads"),
+}
 _LAYER_KINDS = (pb.LayerParameter, pb.V1LayerParameter)
 
 
@@ -65,7 +78,7 @@ def _account_for_unknown(
     for entry, part in with_messages(entries, message):
         if part is not None and isinstance(entry.value, list):
             _account_for_unknown(path, entry.value, part, layer, f"{prefix}{entry.name}.")
-        elif entry.name in known or entry.name == "engine":  # an engine changes no result
+        elif entry.name in known or entry.name in _IGNORED_FIELDS:
             continue
         elif layer is not None:
             value, hint = json.dumps(as_dict(entry.value)), nearest(entry.name, known)

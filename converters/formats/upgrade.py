@@ -19,6 +19,10 @@ def upgrade_net(net: Message, origin: str) -> Message:
     upgraded.layer.extend(_upgrade_layer(old, origin) for old in net.layers)
     for layer in upgraded.layer:
         _move_transform_fields(layer)
+        if layer.dropout_param.sample_weights_test:  # Bayesian SegNet's way to say the same
+            layer.phase = "TRAIN"
+    for layer in [layer for layer in upgraded.layer if layer.type == "RegionLoss"]:
+        _bypass_without_anchors(upgraded, layer)
     return upgraded
 
 
@@ -51,3 +55,13 @@ def _move_transform_fields(layer: Message) -> None:
             if source.HasField(name):
                 setattr(layer.transform_param, name, getattr(source, name))
                 source.ClearField(name)
+
+
+def _bypass_without_anchors(net: Message, loss: Message) -> None:
+    """YOLOv2 nets that were converted from Darknet end in a RegionLoss that has no anchors, and so cannot run.
+
+    In the TEST phase it is left out, which makes the map before it the net's output.
+    """
+    if not (loss.region_loss_param.biases or loss.include or loss.exclude):
+        loss.include.add(phase="TRAIN")
+        net.layer.add(name=loss.name, type="Silence", bottom=loss.bottom[1:]).include.add(phase="TEST")

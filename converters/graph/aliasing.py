@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from torch import nn
+
 from converters.graph.node import Node
 from converters.layers.registry import Layer, Shape
 
@@ -30,7 +32,7 @@ def connect(node: Node, versions: dict[str, Version], differentiated: bool) -> N
     """Record the node's reads and writes, and refuse those whose result in Caffe is an accident of shared memory."""
     layer = node.layer
     old = [versions[name] for name in node.bottoms]
-    writes_nothing = node.translation.shares_memory or (node.type == "Dropout" and layer.phase == "TEST")
+    writes_nothing = node.translation.shares_memory or (isinstance(node.module, nn.Dropout) and layer.phase == "TEST")
     for index, (name, shape) in enumerate(zip(node.tops, node.shapes, strict=True)):
         in_place = node.bottoms[index : index + 1] == (name,)
         fresh = name not in versions or (in_place and not old[index].read)

@@ -6,6 +6,7 @@ from converters.layers import (  # noqa: F401
     convolution,
     detection_evaluate,
     detection_output,
+    dropout,
     inputs,
     linear,
     loss,
@@ -14,8 +15,11 @@ from converters.layers import (  # noqa: F401
     pooling,
     prior_box,
     recurrent,
+    region_loss,
+    regions,
     resampling,
     shape,
+    yolo,
 )
 from converters.layers.boxes import nms, pairwise_iou
 from converters.layers.detection_output import DetectionOutput, detection_rows

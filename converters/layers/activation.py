@@ -166,13 +166,6 @@ def _log_base(layer: Layer, base: float) -> float:
     return 1.0 if base == -1 else math.log(base)
 
 
-@register_layer("Dropout")
-def dropout(layer: Layer) -> Translation:
-    ratio = layer.proto.dropout_param.dropout_ratio
-    layer.require(0 <= ratio < 1, "dropout_ratio must be at least 0 and below 1")
-    return regular(partial(nn.Dropout, ratio), layer.shapes, needs_float32=False)
-
-
 @register_layer("Softmax")
 def softmax(layer: Layer) -> Translation:
     axis = layer.axis(layer.proto.softmax_param.axis)

@@ -2,8 +2,10 @@
 
 import math
 from functools import partial
+from itertools import product
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from converters.formats.schema import Message
@@ -36,8 +38,14 @@ class Im2col(nn.Module):
         self.window = Window(kernel, dilation, pad, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        columns = nn.functional.unfold(x, *self.window)
-        return columns.reshape(*columns.shape[:2], *self.window.output_size(x.shape[2:]))
+        kernel, dilation, pad, stride = self.window
+        size = self.window.output_size(x.shape[2:])
+        x = nn.functional.pad(x, [margin for p in reversed(pad) for margin in (p, p)])
+        taps = [
+            [slice(i * d, i * d + (n - 1) * s + 1, s) for i in range(k)]
+            for k, d, s, n in zip(kernel, dilation, stride, size, strict=True)
+        ]
+        return torch.stack([x[(..., *tap)] for tap in product(*taps)], 2).flatten(1, 2)
 
 
 def _window(layer: Layer, param: Message, axes: int) -> Window:
@@ -48,6 +56,7 @@ def _window(layer: Layer, param: Message, axes: int) -> Window:
 
 
 @register_layer("Convolution", "Deconvolution", bottoms=(1, MANY), tops=(1, MANY), note="One to three spatial axes.")
+@register_layer("NdConvolution", bottoms=(1, MANY), tops=(1, MANY), note="From C3D (video-caffe).")
 @register_layer("ConvolutionDepthwise", note="Convolution with one group for each channel.")
 @register_layer("DepthwiseConvolution", note="Another fork's name for Convolution.")
 def convolution(layer: Layer) -> Translation:
@@ -85,11 +94,12 @@ def convolution(layer: Layer) -> Translation:
     )
 
 
-@register_layer("Im2col", note="Two spatial axes.")
+@register_layer("Im2col")
 def im2col(layer: Layer) -> Translation:
     param = layer.proto.convolution_param
     layer.refuse(param, "axis")
-    batch, channels, *_ = layer.image_shape()
-    window = _window(layer, param, 2)
-    shape = (batch, channels * math.prod(window.kernel), *window.output_size(layer.shape[2:]))
-    return Translation(partial(Im2col, *window), [shape], any_image_size=True)
+    batch, channels, *size = layer.shape
+    layer.require(size, f"needs a spatial axis, and the bottom is {layer.shape}")
+    window = _window(layer, param, len(size))
+    shape = (batch, channels * math.prod(window.kernel), *window.output_size(size))
+    return regular(partial(Im2col, *window), [shape])

@@ -11,17 +11,16 @@ from converters.formats.schema import enum_name, optional
 from converters.layers.boxes import decode_boxes, nms, pairwise_iou, split_priors
 from converters.layers.prior_box import check_priors
 from converters.layers.registry import Layer, Translation, register_layer
-from converters.layers.rows import DetectionRows
+from converters.layers.rows import DetectionRows, or_placeholders
 from converters.layers.standard_operator import standard_operator
+from converters.layers.yolo import raster_yolo_output
 
 _MOST_ETA_STEPS = 100  # ONNX gets a few operators for each
 
 
 def detection_rows(rows: list[Tensor], images: int, like: Tensor) -> Tensor:
     """Join rows into Caffe's (1, 1, K, 7) blob. A batch without detections gets a row of -1 for each image."""
-    if sum(len(part) for part in rows):
-        return torch.cat(rows)[None, None]
-    return like.new_tensor([[image] + [-1] * 6 for image in range(images)])[None, None]
+    return or_placeholders(torch.cat([like.new_zeros(0, 7), *rows]), images)
 
 
 @dataclass(eq=False)
@@ -103,9 +102,7 @@ class OnnxDetectionOutput(nn.Module):
         found = kept.reshape(-1).nonzero()[:, 0]
         image, label = found // (count * len(labels)), labels[found // count % len(labels)]
         rows = DetectionRows(image.float(), label.float(), scores.reshape(-1)[found], boxes[found]).stack()
-        # A batch without detections gets a row of -1 for each image.
-        empty = torch.cat([torch.arange(images).float()[:, None], -torch.ones(images, 6)], 1)
-        return torch.cat([rows, empty[: images * (kept.sum() == 0).long()]])[None, None]
+        return or_placeholders(rows, images)
 
     def survivors(self, boxes: Tensor, scores: Tensor) -> Tensor:
         """Suppress within each list of (L, K, 4) boxes. Returns L K values: 1 for a box that is kept, else 0."""
@@ -136,10 +133,16 @@ def _falling_thresholds(first: float, eta: float) -> list[float]:
     return thresholds
 
 
-@register_layer("DetectionOutput", bottoms=(3, 5), note="SSD's, or RefineDet's with the ARM's two bottoms.")
+@register_layer(
+    "DetectionOutput", bottoms=(1, 5), note="SSD's with 3 bottoms, RefineDet's with 5, caffe-yolov2's with 1."
+)
 def detection_output(layer: Layer) -> Translation:
     param = layer.proto.detection_output_param
     layer.require(param.num_classes, "needs num_classes")
+    if len(layer.shapes) == 1:
+        return raster_yolo_output(layer)
+    layer.require(len(layer.shapes) >= 3, "needs offsets, scores and priors as bottoms")
+    layer.require(not param.HasField("nms_threshold"), "nms_threshold belongs inside nms_param")
     layer.require(0 < param.nms_param.eta <= 1, "eta must be above 0 and at most 1")
     check_priors(layer, param.num_classes, 1 if param.share_location else param.num_classes, arm=3)
     threshold, top_k = optional(param, "confidence_threshold"), optional(param.nms_param, "top_k")

@@ -2,6 +2,17 @@
 
 from converters.layers.registry import MANY, Layer, Shape, Translation, register_layer
 
+# Fields of other forks that only change how examples are read. The net loads, and its tops must be passed to it.
+_NVIDIA_RESIZING = ("img_rand_resize", "rand_resize_ratio", "vertical_stretch", "horizontal_stretch")
+_READING_FIELDS = (
+    *(f"transform_param.{name}_{end}" for name in _NVIDIA_RESIZING for end in ("lower", "upper")),
+    *("transform_param.allow_upscale", "image_data_param.short_side", "data_param.side"),
+    *(
+        f"annotated_data_param.{name}"
+        for name in ("yolo_data_type", "yolo_data_jitter", "single_class", "seg_scales", "train_diffcult")
+    ),
+)
+
 
 def _for_each_top(layer: Layer, shapes: list[Shape]) -> Translation:
     layer.require(len(shapes) in (0, 1, len(layer.proto.top)), "needs one shape, or one for each top")
@@ -36,7 +47,12 @@ def memory_data(layer: Layer) -> Translation:
 
 
 @register_layer(
-    "Data", "AnnotatedData", bottoms=0, tops=(1, 2), note="Reads LMDB. With LevelDB, the caller passes the tops."
+    "Data",
+    "AnnotatedData",
+    blocks=_READING_FIELDS,
+    bottoms=0,
+    tops=(1, 2),
+    note="Reads LMDB. With LevelDB, the caller passes the tops.",
 )
 def lmdb_data(layer: Layer) -> Translation:
     param = layer.proto.data_param
@@ -44,7 +60,7 @@ def lmdb_data(layer: Layer) -> Translation:
     return _batches(layer, param.batch_size, _transformed_shape(layer), labels)
 
 
-@register_layer("ImageData", bottoms=0, tops=(1, 2), note="Reads its list of images.")
+@register_layer("ImageData", blocks=_READING_FIELDS, bottoms=0, tops=(1, 2), note="Reads its list of images.")
 def image_data(layer: Layer) -> Translation:
     param = layer.proto.image_data_param
     declared = _transformed_shape(layer, (3 if param.is_color else 1, param.new_height, param.new_width))
@@ -63,9 +79,30 @@ def window_data(layer: Layer) -> Translation:
     return _batches(layer, batch, _transformed_shape(layer, (3, 0, 0)), (batch,))
 
 
-@register_layer("VideoData", bottoms=0, note="The caller passes the tops.")
+@register_layer("VideoData", bottoms=0, tops=(1, 2), note="SSD's frames or C3D's clips. The caller passes the tops.")
 def video_data(layer: Layer) -> Translation:
-    return _batches(layer, layer.proto.data_param.batch_size, _transformed_shape(layer, (3, 0, 0)), ())
+    param = layer.proto.video_data_param
+    if not param.HasField("source"):
+        return _batches(layer, layer.proto.data_param.batch_size, _transformed_shape(layer, (3, 0, 0)), ())
+    channels, *size = _transformed_shape(layer, (3 if param.is_color else 1, param.new_height, param.new_width))
+    return _batches(layer, param.batch_size, (channels, param.new_length, *size), (param.batch_size,))
+
+
+@register_layer("DenseImageData", bottoms=0, tops=2, note="From SegNet. The caller passes the tops.")
+def dense_image_data(layer: Layer) -> Translation:
+    param = layer.proto.dense_image_data_param
+    size = (param.crop_height or param.new_height, param.crop_width or param.new_width)
+    image = _transformed_shape(layer, (3 if param.is_color else 1, *size))
+    divisor = param.label_divide_factor if image[1:] == (param.new_height, param.new_width) else 1
+    return _batches(layer, param.batch_size, image, (param.batch_size, 1, *(n // divisor for n in image[1:])))
+
+
+@register_layer(
+    "BoxData", bottoms=0, tops=2, blocks=_READING_FIELDS, note="From caffe-yolov2. The caller passes the tops."
+)
+def box_data(layer: Layer) -> Translation:
+    batch = layer.proto.data_param.batch_size
+    return _batches(layer, batch, _transformed_shape(layer), (batch, 150))
 
 
 def _batches(layer: Layer, batch: int, item: Shape, labels: Shape) -> Translation:

@@ -35,14 +35,24 @@ def by_class(scores: Tensor, labels: Tensor, axis: int, ignore: int | None) -> t
 
 
 class SoftmaxWithLoss(nn.Module):
-    def __init__(self, axis: int, ignore_label: int | None, normalization: str, probabilities: bool = False) -> None:
+    def __init__(
+        self,
+        axis: int,
+        ignore_label: int | None,
+        normalization: str,
+        probabilities: bool = False,
+        class_weights: tuple[float, ...] = (),
+    ) -> None:
         super().__init__()
         self.axis, self.ignore_label, self.normalization = axis, ignore_label, normalization
-        self.probabilities = probabilities
+        self.probabilities, self.class_weights = probabilities, class_weights
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         scores, labels, counted = by_class(logits, labels, self.axis, self.ignore_label)
-        total = (cross_entropy(scores, labels, 1) * counted).sum()
+        weights = (
+            torch.tensor(self.class_weights, device=labels.device)[labels] * counted if self.class_weights else counted
+        )
+        total = (cross_entropy(scores, labels, 1) * weights).sum()
         loss = normalized(total, self.normalization, scores.shape[0], labels.numel(), counted.sum())
         return (loss, logits.detach().softmax(self.axis)) if self.probabilities else loss
 
@@ -150,10 +160,14 @@ def _class_axis(layer: Layer, axis: int) -> int:
     return axis
 
 
-@register_layer("SoftmaxWithLoss", bottoms=2, tops=(1, 2), loss=True)
+@register_layer("SoftmaxWithLoss", bottoms=2, tops=(1, 2), loss=True, note="With SegNet's `class_weighting`.")
 def softmax_with_loss(layer: Layer) -> Translation:
     axis, both = _class_axis(layer, layer.proto.softmax_param.axis), len(layer.proto.top) == 2
-    build = partial(SoftmaxWithLoss, axis, optional(layer.proto.loss_param, "ignore_label"), normalization(layer), both)
+    param, classes = layer.proto.loss_param, layer.shape[axis]
+    weights = tuple(param.class_weighting) if param.weight_by_label_freqs else ()
+    layer.require(len(weights) == classes * param.weight_by_label_freqs, f"needs {classes} class_weighting values")
+    ignored = optional(param, "ignore_label")
+    build = partial(SoftmaxWithLoss, axis, ignored, normalization(layer), both, class_weights=weights)
     return _objective(build, [(), layer.shape] if both else [()])
 
 

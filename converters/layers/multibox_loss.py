@@ -15,6 +15,10 @@ from converters.layers.prior_box import check_priors
 from converters.layers.registry import Layer, Translation, register_layer
 
 
+def inside_image(boxes: Tensor) -> Tensor:
+    return ((boxes >= 0) & (boxes <= 1)).all(-1)
+
+
 @dataclass(eq=False)
 class MultiBoxLoss(nn.Module):
     classes: int
@@ -74,6 +78,8 @@ class MultiBoxLoss(nn.Module):
         negative = ~positive
         if self.negative_ratio is not None:
             negative &= best_overlap < self.negative_overlap
+            if self.ignore_cross_boundary:
+                negative &= inside_image(anchors)
             if arm:
                 negative &= arm[0].reshape(*grid, 2)[..., 1] >= self.objectness_threshold
             wanted = (positive.sum(1) * self.negative_ratio).long()
@@ -83,7 +89,7 @@ class MultiBoxLoss(nn.Module):
     def overlaps(self, boxes: Tensor, anchors: Tensor) -> Tensor:
         overlaps = pairwise_iou(boxes, anchors)
         if self.ignore_cross_boundary:
-            overlaps *= ((anchors >= 0) & (anchors <= 1)).all(-1).unsqueeze(-2)
+            overlaps *= inside_image(anchors).unsqueeze(-2)
         return overlaps
 
     def match(self, boxes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from converters.formats.schema import enum_name, optional
+from converters.layers.affine_batch_norm import nvidia_batch_norm
 from converters.layers.fillers import filler_or
 from converters.layers.registry import Layer, Translation, register_layer, regular
 
@@ -51,30 +52,6 @@ class BatchNorm(nn.Module):
         self.variance_sum.mul_(self.fraction).add_(variance)
         self.count.mul_(self.fraction).add_(1)
         return y[:1] if single else y
-
-
-class AffineBatchNorm(nn.Module):
-    """PSPNet's BN. Its four blobs are (1, C, 1, 1): slope, bias, mean and variance."""
-
-    mean: Tensor
-    variance: Tensor
-
-    def __init__(self, channels: int, eps: float, momentum: float, frozen: bool) -> None:
-        super().__init__()
-        self.eps, self.momentum, self.frozen = eps, momentum, frozen
-        self.weight = nn.Parameter(torch.ones(1, channels, 1, 1))
-        self.bias = nn.Parameter(torch.zeros(1, channels, 1, 1))
-        self.register_buffer("mean", torch.zeros(1, channels, 1, 1))
-        self.register_buffer("variance", torch.ones(1, channels, 1, 1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        weight, bias = (self.weight.detach(), self.bias.detach()) if self.frozen else (self.weight, self.bias)
-        mean, variance = self.mean, self.variance
-        if self.training and not self.frozen:
-            variance, mean = torch.var_mean(x, (0, 2, 3), correction=0, keepdim=True)
-            self.mean.lerp_(mean.detach(), 1 - self.momentum)
-            self.variance.lerp_(variance.detach(), 1 - self.momentum)
-        return (x - mean) * (weight * torch.rsqrt(variance + self.eps)) + bias
 
 
 class NormalizeGradient(torch.autograd.Function):
@@ -140,24 +117,15 @@ class MVN(nn.Module):
         return centred.reshape(x.shape)
 
 
-@register_layer("BatchNorm")
+@register_layer("BatchNorm", note="With NVCaffe's `scale_bias`.")
 def batch_norm(layer: Layer) -> Translation:
     param = layer.proto.batch_norm_param
+    if param.scale_bias or param.HasField("scale_filler") or param.HasField("bias_filler"):
+        return nvidia_batch_norm(layer)
     channels = layer.shape[1] if len(layer.shape) > 1 else 1
     fraction, stored = param.moving_average_fraction, optional(param, "use_global_stats")
     build = partial(BatchNorm, channels, eps=param.eps, fraction=fraction, use_global_stats=stored)
     return regular(build, layer.shapes)
-
-
-@register_layer("BN", note="PSPNet's BatchNorm with slope and bias.")
-def affine_batch_norm(layer: Layer) -> Translation:
-    param = layer.proto.bn_param
-    filler = type(param.slope_filler)
-    return regular(
-        partial(AffineBatchNorm, layer.image_shape()[1], eps=param.eps, momentum=param.momentum, frozen=param.frozen),
-        layer.shapes,
-        [param.slope_filler, param.bias_filler, filler(), filler(value=float(param.frozen))],
-    )
 
 
 @register_layer("Normalize", note="With Caffe's gradient, which is not the derivative.")

@@ -69,8 +69,8 @@ class Layer:
         return shape
 
 
-def _itself(module: nn.Module) -> nn.Module:
-    return module
+def _itself(value: Any) -> Any:
+    return value
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,7 @@ class Translation:
     shapes: Sequence[Shape] | None = None  # of the tops; None finds them by running the module on zeros
     fillers: Sequence[Message] = ()  # one for each blob; further blobs start at 0
     flops: int = 0  # two for each multiply-add, at the declared size
+    adapt_blobs: Callable[[Any], Any] = _itself  # from the layer's blobs in a weight file to those that it needs
     shares_memory: bool = False  # in Caffe, the tops are views of the first bottom
     backward_reads_top: bool = False  # Caffe computes the gradient from the top, so nothing may overwrite that
     static_shape: bool = False  # shapes alone decide its work, which stays on the device: a CUDA graph can replay it
@@ -119,6 +120,7 @@ LAYER_TYPES: dict[str, LayerType] = {}
 # Types of Caffe's own that we do not translate.
 REFUSED_TYPES = {
     "HDF5Output": "it only writes its bottoms to a file; remove it, and they become outputs",
+    "EvalDetection": "it only scores YOLOv2's boxes; choose the blob before it with --output",
     "InfogainLoss": "forks differ on whether it takes scores or probabilities",
 }
 

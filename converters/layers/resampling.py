@@ -1,14 +1,11 @@
 """Layers of other forks that change a map's resolution."""
 
-import math
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 
 from converters.formats.schema import optional
 from converters.layers.registry import Layer, Translation, register_layer, regular
-from converters.layers.standard_operator import standard_operator
 
 
 class Interp(nn.Module):
@@ -28,43 +25,25 @@ class Interp(nn.Module):
         return nn.functional.interpolate(x, size, mode="bilinear", align_corners=True)
 
 
-class ROIPooling(nn.Module):
-    """Fast R-CNN's pooling. A region is (image, x1, y1, x2, y2) in input pixels, both ends included."""
+class Unpooling(nn.Module):
+    """SegNet's Upsample: puts each value where a max pooling's mask says that the maximum was, and zeros elsewhere.
 
-    def __init__(self, size: tuple[int, int], scale: float) -> None:
+    The top has the given `size`, or else the bottom's size times `scale`, less `trim`.
+    """
+
+    def __init__(self, size: tuple[int, int] | None, scale: tuple[int, int], trim: tuple[int, int]) -> None:
         super().__init__()
-        self.size, self.scale = size, scale
+        self.size, self.scale, self.trim = size, scale, trim
 
-    def forward(self, x: Tensor, regions: Tensor) -> Tensor:
-        regions = regions.detach().reshape(-1, 5)
-        scaled = regions[:, 1:] * self.scale
-        corners = scaled.sign() * (scaled.abs() + 0.5).floor()  # C rounds halves away from zero
-        rows = self._bins(corners[:, 1], corners[:, 3], self.size[0], x.shape[2])
-        columns = self._bins(corners[:, 0], corners[:, 2], self.size[1], x.shape[3])
-        pooled = x.new_zeros(len(regions), x.shape[1], *self.size)
-        for index, image in enumerate(regions[:, 0].long().tolist()):
-            for i, (top, bottom) in enumerate(rows[index]):
-                for j, (left, right) in enumerate(columns[index]):
-                    if top < bottom and left < right:
-                        pooled[index, :, i, j] = x[image, :, top:bottom, left:right].flatten(1).max(1).values
-        return pooled
+    def output_size(self, size: tuple[int, ...]) -> tuple[int, ...]:
+        return self.size or tuple(n * scale - trim for n, scale, trim in zip(size, self.scale, self.trim, strict=True))
 
-    @staticmethod
-    def _bins(first: Tensor, last: Tensor, count: int, limit: int) -> list[list[list[int]]]:
-        edges = ((last - first + 1).clamp(min=1) / count)[:, None] * torch.arange(count + 1, device=first.device)
-        bins = torch.stack([edges[:, :-1].floor(), edges[:, 1:].ceil()], 2) + first[:, None, None]
-        return bins.clamp(0, limit).long().tolist()
-
-
-class OnnxROIPooling(nn.Module):
-    def __init__(self, layer: ROIPooling) -> None:
-        super().__init__()
-        self.size, self.scale = layer.size, layer.scale
-
-    def forward(self, x: Tensor, regions: Tensor) -> Tensor:
-        regions = regions.reshape(-1, 5)
-        like = torch.zeros(len(regions), int(x.shape[1]), *self.size)
-        return standard_operator("MaxRoiPool", like, x, regions, pooled_shape=self.size, spatial_scale=self.scale)
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        if x.shape != mask.shape:
+            raise ValueError(f"the mask has the shape {tuple(mask.shape)}, and the values {tuple(x.shape)}")
+        height, width = self.output_size(x.shape[2:])
+        planes = x.new_zeros(*x.shape[:2], height * width).scatter(2, mask.flatten(2).long(), x.flatten(2))
+        return planes.reshape(*x.shape[:2], height, width)
 
 
 @register_layer("Interp", bottoms=(1, 2), note="From PSPNet: bilinear, with aligned corners.")
@@ -82,19 +61,15 @@ def interp(layer: Layer) -> Translation:
     return Translation(build, [(*shape[:2], *out)])
 
 
-@register_layer("Upsample", bottoms=(1, 2), note="Nearest neighbour; SegNet's unpooling is refused.")
+@register_layer("Upsample", bottoms=(1, 2), note="Nearest neighbour, or with a mask bottom SegNet's unpooling.")
 def upsample(layer: Layer) -> Translation:
-    layer.require(len(layer.shapes) == 1, "SegNet's unpooling with a mask bottom is not supported")
-    scale = layer.proto.upsample_param.scale
-    batch, channels, height, width = layer.image_shape()
-    return regular(partial(nn.Upsample, scale_factor=scale), [(batch, channels, height * scale, width * scale)])
-
-
-@register_layer("ROIPooling", bottoms=2, note="From Fast R-CNN.")
-def roi_pooling(layer: Layer) -> Translation:
-    param = layer.proto.roi_pooling_param
-    layer.require(math.prod(layer.shapes[1][1:]) == 5, f"regions need five values each, not {layer.shapes[1]}")
-    size = (param.pooled_h, param.pooled_w)
-    shape = (layer.shapes[1][0], layer.image_shape()[1], *size)
-    build = partial(ROIPooling, size, param.spatial_scale)
-    return Translation(build, [shape], onnx_form=OnnxROIPooling, any_image_size=True, fixed_size_tops=True)
+    param, (batch, channels, *size) = layer.proto.upsample_param, layer.image_shape()
+    if len(layer.shapes) == 1:
+        layer.refuse(param, "scale_h", "scale_w", "pad_out_h", "pad_out_w", "upsample_h", "upsample_w")
+        shape = (batch, channels, *(n * param.scale for n in size))
+        return regular(partial(nn.Upsample, scale_factor=param.scale), [shape])
+    layer.require(layer.shapes[1] == layer.shape, f"the mask has the shape {layer.shapes[1]}, not {layer.shape}")
+    fixed = (param.upsample_h, param.upsample_w) if param.upsample_h and param.upsample_w else None
+    scale = (param.scale_h, param.scale_w) if param.HasField("scale_h") else (param.scale, param.scale)
+    build = partial(Unpooling, size=fixed, scale=scale, trim=(int(param.pad_out_h), int(param.pad_out_w)))
+    return regular(build, [(batch, channels, *build().output_size(tuple(size)))], any_image_size=not fixed)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class DetectionRows(NamedTuple):
@@ -21,6 +21,12 @@ class DetectionRows(NamedTuple):
 
     def stack(self) -> Tensor:
         return torch.cat([torch.stack([self.image, self.label, self.score], 1), self.boxes], 1)
+
+
+def or_placeholders(rows: Tensor, images: int) -> Tensor:
+    """Turn (K, 7) rows into the blob. If there are none, each image gets a row of its index and six times -1."""
+    placeholders = nn.functional.pad(torch.arange(images, device=rows.device)[:, None].to(rows.dtype), (0, 6), value=-1)
+    return torch.cat([rows, placeholders[: images * (rows.shape[0] == 0)]])[None, None]
 
 
 class LabelRows(NamedTuple):

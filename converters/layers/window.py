@@ -8,17 +8,20 @@ from converters.layers.registry import Layer, Shape
 
 
 def per_axis(layer: Layer, param: Message, field: str, axes: int, default: int | None) -> Shape:
-    """Read a size for each axis from a field that is given once, once for each axis, or as _h and _w."""
-    value = getattr(param, field)
+    """Read a size for each axis. It may be given once, once for each axis, as _h and _w, or as C3D's _shape."""
+    value, stem = getattr(param, field), field.removesuffix("_size")
     given = ([value] if param.HasField(field) else []) if isinstance(value, int) else list(value)
-    pair = [f"{field.removesuffix('_size')}_{side}" for side in "hw"]
+    pair, shape = [f"{stem}_h", f"{stem}_w"], f"{stem}_shape"
     if field != "dilation" and any(param.HasField(name) for name in pair):
         layer.require(axes == 2 and not given, f"give either {field} or, in two dimensions, {' and '.join(pair)}")
         given = [getattr(param, name) for name in pair]
+    if field != "dilation" and param.HasField(shape):
+        layer.require(not given, f"give either {field} or {shape}")
+        given = list(getattr(param, shape).dim)
     if not given and default is not None:
         given = [default]
     layer.require(len(given) in (1, axes), f"{field} must be given once, or once for each of {axes} axes")
-    layer.require(field == "pad" or min(given) > 0, f"{field} must be positive on every axis")
+    layer.require(min(given) >= (field != "pad"), f"{field} must be positive on every axis")
     return tuple(given * (axes // len(given)))
 
 

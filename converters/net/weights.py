@@ -66,7 +66,7 @@ def load_weights(nodes: Sequence[Node], weights: Weights, origin: str) -> Weight
 
 def _pair_blobs(node: Node, stored: Sequence[Blob | None], origin: str) -> list[tuple[Tensor, Blob]]:
     where, targets = f"{origin}: layer {node.name!r}", node.blobs
-    pairs = []
+    stored, pairs = node.translation.adapt_blobs(stored), []
     for index, target in enumerate(targets):
         blob, shape = stored[index] if index < len(stored) else None, tuple(target.shape)
         if blob is None and node.param_spec(index).name:
