@@ -21,9 +21,11 @@ from converters.process import tune_for_command
 _EXAMPLES = """\b
 Examples:
   prototxt2torch deploy.prototxt
-  prototxt2torch deploy.prototxt net.caffemodel -o out
+  prototxt2torch deploy.prototxt --graph net.svg
+  prototxt2torch deploy.prototxt net.caffemodel --image cat.jpg --mean 104,117,123 --labels names.txt
   prototxt2torch deploy.prototxt net.caffemodel -o out --onnx
   prototxt2torch train_val.prototxt net.caffemodel -o out --output fc8
+  prototxt2torch deploy.prototxt tuned.safetensors --caffemodel tuned.caffemodel
   prototxt2torch net.prototxt --input-shape 1,3,224,224 --plugin my_layers.py
 """
 
@@ -44,11 +46,38 @@ def _print_version(asked: bool) -> None:
 @app.command(epilog=_EXAMPLES, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
 def prototxt2torch(
     prototxt: Annotated[Path, Argument(metavar="NET.prototxt", help="The net.")],
-    weights: Annotated[Path | None, Argument(metavar="WEIGHTS", help="A caffemodel or HDF5 file.")] = None,
+    weights: Annotated[
+        Path | None,
+        Argument(metavar="WEIGHTS", help="A caffemodel, an HDF5 file, or the safetensors of a written model."),
+    ] = None,
     folder: Annotated[
         Path | None, Option("-o", "--out", metavar="DIR", help="Write DIR/model.py and DIR/model.safetensors.")
     ] = None,
     onnx: Annotated[bool, Option("--onnx", help="Also write DIR/model.onnx.")] = False,
+    caffemodel: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the weights for Caffe; as HDF5 if FILE ends in .h5.")
+    ] = None,
+    graph: Annotated[Path | None, Option(metavar="FILE.svg", help="Draw the net; also as .png or .pdf.")] = None,
+    graph_from: Annotated[
+        list[str] | None, Option(metavar="BLOB", help="Start the drawing at this blob. Repeatable.")
+    ] = None,
+    image: Annotated[
+        Path | None, Option(metavar="FILE", help="Run the net on this image, and describe its outputs.")
+    ] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="The names of the classes: one a line, or a labelmap.prototxt.")
+    ] = None,
+    mean: Annotated[
+        str | None, Option(metavar="B,G,R|FILE", help="Subtract these values, or a .binaryproto or .npy mean image.")
+    ] = None,
+    scale: Annotated[
+        float | None, Option(metavar="X", help="Multiply the pixels by this, after the mean is subtracted.")
+    ] = None,
+    rgb: Annotated[bool, Option("--rgb", help="The net, and --mean, take RGB in place of Caffe's usual BGR.")] = False,
+    save: Annotated[
+        list[str] | None,
+        Option(metavar="BLOB=FILE", help="Save a blob as a .png or .jpg picture, or a .npy array. Repeatable."),
+    ] = None,
     input_shape: Annotated[
         list[str] | None, Option(metavar="[NAME=]N,C,H,W", help="An input's shape. Repeat it for several.")
     ] = None,
@@ -70,34 +99,45 @@ def prototxt2torch(
         list[Path] | None, Option(metavar="FILE.py", help="A file that calls register_layer. Repeatable.")
     ] = None,
     allow_missing_weights: Annotated[
-        bool, Option("--allow-missing-weights", help="Write the model even if WEIGHTS lacks some of its layers.")
+        bool, Option("--allow-missing-weights", help="Go on even if WEIGHTS lacks some of the net's layers.")
     ] = False,
-    force: Annotated[bool, Option("--force", help="Replace files in DIR that have other content.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace existing files that have other content.")] = False,
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Convert a Caffe net to PyTorch source and ONNX, and check the result.
+    """Convert a Caffe net to PyTorch source and ONNX, run it on an image, draw it, or write its weights for Caffe.
 
-    Without -o it prints each layer's shape, parameters and FLOPs, and which layers got weights.
+    With no such option it prints each layer's shape, parameters and FLOPs, and which layers got weights.
     """
-    from converters.command.conversion import Request, convert
+    from converters.command.request import Request
 
-    request = Request(
-        prototxt=prototxt,
-        weights=weights,
-        folder=folder,
-        onnx=onnx,
-        input_shapes=input_shape or (),
-        outputs=output or (),
-        phase=phase.value if phase else None,
-        stages=stage or (),
-        level=level,
-        plugins=plugin or (),
-        allow_missing_weights=allow_missing_weights,
-        force=force,
-    )
     try:
+        request = Request(
+            prototxt=prototxt,
+            weights=weights,
+            folder=folder,
+            onnx=onnx,
+            caffemodel=caffemodel,
+            graph=graph,
+            graph_from=graph_from or (),
+            image=image,
+            labels=labels,
+            mean=mean,
+            scale=scale,
+            rgb=rgb,
+            save=save or (),
+            input_shapes=input_shape or (),
+            outputs=output or (),
+            phase=phase.value if phase else None,
+            stages=stage or (),
+            level=level,
+            plugins=plugin or (),
+            allow_missing_weights=allow_missing_weights,
+            force=force,
+        )
+        from converters.command.conversion import convert
+
         convert(request)
     except (CaffeError, WriteError) as error:
         print(f"error: {error}", file=sys.stderr)

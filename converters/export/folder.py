@@ -31,8 +31,8 @@ def _publish(scratch: Path, folder: Path, overwrite: bool) -> None:
     moves = {file: folder / file.name for file in sorted(scratch.iterdir())}
     for file, target in moves.items():
         if target.is_dir():
-            raise CaffeError(f"{target}: is a folder; choose another -o")
+            raise CaffeError(f"{target}: is a folder; choose another name")
         if target.exists() and not overwrite and not filecmp.cmp(file, target, shallow=False):
-            raise CaffeError(f"{target}: exists with other content; choose another -o, or replace it with --force")
+            raise CaffeError(f"{target}: exists with other content; choose another name, or replace it with --force")
     for file, target in moves.items():
         file.replace(target)

@@ -1,31 +1,13 @@
-"""Values and names as Python source. A prototxt's text becomes a literal or a cleaned name, and never code."""
+"""Values as Python source. A prototxt's text becomes a literal, and never code."""
 
 import inspect
 import json
-import keyword
 import math
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-
-
-class Identifiers:
-    """Gives each name a distinct identifier that is as near to it as Python allows."""
-
-    def __init__(self, reserved: Iterable[str], prefix: str) -> None:
-        self.taken, self.prefix, self.repeats = {*reserved, *keyword.kwlist}, prefix, dict[str, int]()
-
-    def new(self, name: str) -> str:
-        stem = re.sub("[^0-9A-Za-z_]+", "_", name).strip("_")
-        stem = identifier = stem if stem[:1].isalpha() else f"{self.prefix}_{stem}".rstrip("_")
-        while identifier in self.taken:
-            self.repeats[stem] = self.repeats.get(stem, 1) + 1
-            identifier = f"{stem}_{self.repeats[stem]}"
-        self.taken.add(identifier)
-        return identifier
 
 
 def literal(value: Any, name_of: Callable[[Any], str] | None = None) -> str:

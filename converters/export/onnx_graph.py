@@ -74,7 +74,7 @@ class OnnxGraph:
 
 
 def prune(model: onnx.ModelProto) -> set[str]:
-    """Remove the nodes and weights that no output needs, and return the names of the values that are needed."""
+    """Remove the nodes, weights and inputs that no output needs, and return the names of the values that are left."""
     used = {entry.name for entry in model.graph.output}
     for index, node in reversed(list(enumerate(model.graph.node))):
         if used.isdisjoint(node.output):
@@ -82,6 +82,7 @@ def prune(model: onnx.ModelProto) -> set[str]:
         else:
             branches = (attribute.g for attribute in node.attribute)  # of If and Loop, which read outer values
             used.update(filter(None, node.input), *(inner.input for branch in branches for inner in branch.node))
-    for index in reversed([i for i, weight in enumerate(model.graph.initializer) if weight.name not in used]):
-        del model.graph.initializer[index]
+    for entries in (model.graph.initializer, model.graph.input):
+        for index in reversed([i for i, entry in enumerate(entries) if entry.name not in used]):
+            del entries[index]
     return used

@@ -167,7 +167,8 @@ def _check(model: "ModelProto", net: Net, outputs: Sequence[str], trials: Sequen
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     differences = []
     for shapes in trials:
-        results = session.run(None, {name: x.numpy() for name, x in sample_inputs(shapes).items()})
+        samples = sample_inputs(shapes)
+        results = session.run(None, {entry.name: samples[entry.name].numpy() for entry in session.get_inputs()})
         differences += _differences(inference_graph(net, outputs), shapes, [torch.tensor(y) for y in results])
     return float(np.max(differences))
 

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from converters.errors import CaffeError, first_line
 from converters.export.checking import inference_graph, largest_difference, run_sample, sample_inputs, with_batch
 from converters.export.definitions import Definitions
-from converters.export.literals import Identifiers, call, literal
+from converters.export.literals import call, literal
 from converters.graph import Graph, Node
 from converters.layers.linear import InnerProduct
 from converters.net import Net
+from converters.net.names import Identifiers, attribute_names
 
 SOURCE_FILE, WEIGHTS_FILE = "model.py", "model.safetensors"
 _MODES = {"TRAIN": "train", "TEST": "eval"}
@@ -28,7 +29,8 @@ _TEMPLATE = '''\
     outputs = load()({example})  # a dict of tensors by blob name
 
 Caffe reads images as (N, C, H, W) floats from 0 to 255, in BGR order, and most nets subtract a mean. The model takes
-its input after such steps. Call `.train()` on it to fine-tune; blobs with lr_mult 0 start frozen.
+its input after such steps. Call `.train()` on it to fine-tune; blobs with lr_mult 0 start frozen. To go back
+to Caffe, save it with `safetensors.torch.save_model` and give that file to `prototxt2torch --caffemodel`.
 """
 
 {imports}
@@ -93,7 +95,8 @@ def import_model(folder: Path) -> ModuleType:
 class _Writer:
     def __init__(self, net: Net, graph: Graph) -> None:
         self.net, self.graph, self.definitions = net, graph, Definitions()
-        self.attributes = Identifiers(dir(nn.Module()), "layer")
+        # Named within the whole net, so that `Net` finds the layers again whichever outputs were chosen.
+        self.attributes = {id(node.layer): name for node, name in attribute_names(net.nodes).items()}
         variables = Identifiers(["self"], "blob")
         blobs = dict.fromkeys([*graph.inputs, *(top for node in graph.nodes for top in node.tops)])
         # Names that need no cleaning go first, so that they stay as they are.
@@ -121,7 +124,7 @@ class _Writer:
             imports="\n".join(self.definitions.import_lines()),
             constants="\n".join(f"{name} = {literal(value)}" for name, value in constants.items() if value),
             modules=_indented(self.modules),
-            parameters=", ".join(["self", *(f"{name}: Tensor" for name in inputs)]),
+            parameters=", ".join(["self", *self._parameters()]),
             steps=_indented([*self.steps, f"return {{{results}}}"]),
             loss=_LOSS if losses else "",
             weights=WEIGHTS_FILE,
@@ -130,6 +133,13 @@ class _Writer:
             definitions="".join(f"\n\n{text}\n" for text in definitions),
         )
         return text, {path: blob.detach().float().contiguous() for blob, path in self.blobs.items()}
+
+    def _parameters(self) -> list[str]:
+        """The inputs of `forward`. The last ones are optional if no output depends on them."""
+        used = {*self.graph.outputs, *(name for node in self.graph.nodes if node.tops for name in node.bottoms)}
+        required = max((index + 1 for index, name in enumerate(self.graph.inputs) if name in used), default=0)
+        types = ["Tensor"] * required + ["Tensor | None = None"] * len(self.graph.inputs)
+        return [f"{self.variables[name]}: {kind}" for name, kind in zip(self.graph.inputs, types, strict=False)]
 
     def _preprocessing(self) -> Mapping[str, object]:
         """Each data layer's transform_param, which model.py states but does not apply."""
@@ -141,7 +151,7 @@ class _Writer:
         }
 
     def _add(self, node: Node, module: nn.Module) -> None:
-        attribute, build = self.attributes.new(node.name), node.translation.build
+        attribute, build = self.attributes[id(node.layer)], node.translation.build
         if build is None:
             raise node.layer.error(
                 "to be written as source, its translation must return partial(Class, ...), no module"

@@ -22,6 +22,7 @@ class Blob:
 
     values: np.ndarray
     legacy: bool = False  # stored as num, channels, height, width, whatever its true rank
+    key: str = ""  # its name within its module, such as "weight", if it comes from a state_dict
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return self.values.shape == ((1,) * (4 - len(shape)) + shape if self.legacy else shape)

@@ -14,7 +14,7 @@ from converters.formats.schema import Message, pb
 from converters.formats.upgrade import upgrade_net
 from converters.limits import MAX_PROTOTXT_BYTES
 
-# Fields of any fork that only choose an implementation, a precision, a cache or a file's encoding.
+# Fields of any fork that only choose an implementation, a precision, a cache, a seed or a file's encoding.
 _IGNORED_FIELDS = {
     *("engine", "store_blobs_in_old_format", "solver_data_type", "debug", "eltwise_mem_sharing", "reduce_buckets"),
     *(
@@ -25,7 +25,7 @@ _IGNORED_FIELDS = {
     ),
     *(f"{scope}{what}_override" for scope in ("", "default_") for what in ("conv_algos", "cudnn_math")),
     *("cudnn_convolution_algo_seeker", "global_grad_scale", "global_grad_scale_adaptive", "use_gpu_transform"),
-    *("cache", "precache", "threads", "parser_threads"),
+    *("cache", "precache", "threads", "parser_threads", "random_seed"),
 }
 _LAYER_KINDS = (pb.LayerParameter, pb.V1LayerParameter)
 

@@ -73,7 +73,7 @@ def _completed(declared: Shape, item: Shape) -> Shape:
 def _candidates(
     attempt: Callable[[Shape], Graph], definition: Message, weights: Weights, size_known: bool
 ) -> Iterator[Shape]:
-    """Shapes of one example to try: the usual square sizes, then the smallest that the stored weights allow."""
+    """Shapes of one example to try: the usual sizes, then the smallest square that the stored weights allow."""
     first = next((layer for layer in definition.layer if layer.type in ("Convolution", "InnerProduct")), None)
     stored = weights.get(first.name, [None])[0] if first else None
     channels = [3, 1]
@@ -85,6 +85,8 @@ def _candidates(
     sizes = _USUAL_SIZES if weights else sorted(set(_USUAL_SIZES) - {28})
     for count in channels:
         yield from ((count, size, size) for size in sizes[: 1 if size_known else None])
+    if not size_known:
+        yield (channels[0], 360, 480)  # CamVid's frames, which SegNet's unpooling sizes are written for
     if weights and not size_known:
         size = 1 + bisect_left(
             range(1, _LARGEST_SIZE), True, key=lambda n: _large_enough(attempt, (channels[0], n, n), weights)

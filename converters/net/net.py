@@ -102,7 +102,7 @@ class Net(nn.Module):
         self.loss_weights = {top: weight for top, weight in tops if weight}
 
     def load(self, weights: PathLike | Weights, origin: str = "weights") -> WeightReport:
-        """Copy blobs from a caffemodel or HDF5 file by layer name; other layers keep their values."""
+        """Copy blobs from a caffemodel, HDF5 or safetensors file by layer name; other layers keep their values."""
         if not isinstance(weights, dict):
             weights, origin = read_weights(weights), str(weights)
         if self.assumed:

@@ -12,6 +12,7 @@ from converters.files import PathLike
 from converters.formats import Blob
 from converters.formats.weights import SavedLayer, Weights, write_weights
 from converters.graph import Node
+from converters.net.names import by_layer_name
 
 
 @dataclass
@@ -24,6 +25,7 @@ class WeightReport:
 
 def match_weights(nodes: Sequence[Node], weights: Weights, origin: str) -> tuple[list[tuple[Tensor, Blob]], list[str]]:
     """Pair the net's blobs with the file's. Also returns the layers that an adapter had to cut down to fit."""
+    weights = by_layer_name(nodes, weights, origin)
     try:
         return _pair_layers(nodes, weights, origin), []
     except CaffeError:
@@ -45,7 +47,10 @@ def load_weights(nodes: Sequence[Node], weights: Weights, origin: str) -> Weight
     """Copy blobs by layer name. Everything is checked before anything changes."""
     copies, subsampled = match_weights(nodes, weights, origin)
     given = {id(target) for target, _ in copies}
-    report = WeightReport(unused=sorted(set(weights) - {node.name for node in nodes}), subsampled=subsampled)
+    report = WeightReport(
+        unused=sorted(by_layer_name(nodes, weights, origin).keys() - {node.name for node in nodes}),
+        subsampled=subsampled,
+    )
     for node in nodes:
         if blobs := node.blobs:
             (report.loaded if all(id(blob) in given for blob in blobs) else report.left_at_filler).append(node.name)

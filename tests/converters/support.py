@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from converters import Net
+from converters.export.onnx_model import export_onnx
+from converters.export.source import export_source, import_model
 
 RECORDINGS = Path(__file__).parent / "recordings"
 CASES = {folder.name: json.loads((folder / "case.json").read_text()) for folder in sorted(RECORDINGS.glob("*/"))}
@@ -74,3 +76,10 @@ def run_onnx(path, feed):
     session = onnxruntime.InferenceSession(path, options)
     results = session.run(None, {entry.name: np.asarray(feed[entry.name]) for entry in session.get_inputs()})
     return {entry.name: result for entry, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def assert_every_form_gives(net, feed, expected, folder):
+    export_source(net, folder)
+    export_onnx(net, folder / "net.onnx")
+    for outputs in (net(**feed), import_model(folder).load()(**feed), run_onnx(folder / "net.onnx", feed)):
+        assert_all_match(outputs, expected)

@@ -19,7 +19,7 @@ from tests.converters.support import assert_all_match, assert_matches, run_onnx
 REFUSED = {
     "deeplab_v1": r":20: layer 'data': unknown layer type IMAGE_SEG_DATA; the nearest known is IMAGE_DATA",
     "faceboxes": r"layer '(detection_out|mbox_loss)' .*\d+ priors need",
-    "faster_rcnn_vgg16": r"\(Python\): .*register_layer\('(rpn|roi_data_layer)\.",
+    "faster_rcnn_vgg16/train": r"\(Python\): .*register_layer\('roi_data_layer\.",
 }
 
 
@@ -39,8 +39,8 @@ def test_every_net_has_caffes_shapes_or_is_refused_for_its_reason(zoo):
     for path in zoo.glob("*/*.prototxt"):
         if "solver" in path.name:
             continue
-        if path.parent.name in REFUSED:
-            with pytest.raises(CaffeError, match=REFUSED[path.parent.name]):
+        if reason := REFUSED.get(path.parent.name) or REFUSED.get(f"{path.parent.name}/{path.stem}"):
+            with pytest.raises(CaffeError, match=reason):
                 translated(path)
             continue
         graph = translated(path)

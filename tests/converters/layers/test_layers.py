@@ -7,10 +7,16 @@ import torch
 from torch import nn
 
 from converters import CaffeError, Translation, register_layer
-from converters.export.onnx_model import export_onnx
-from converters.export.source import export_source, import_model
+from converters.export.source import export_source
 from converters.layers.table import layer_page
-from tests.converters.support import RANDOM, RECORDINGS, assert_all_match, assert_matches, inputs, layer, run_onnx
+from tests.converters.support import (
+    RANDOM,
+    RECORDINGS,
+    assert_every_form_gives,
+    assert_matches,
+    inputs,
+    layer,
+)
 
 GRID = torch.arange(16.0).reshape(1, 1, 4, 4).tolist()
 BY_HAND = {
@@ -35,13 +41,6 @@ BY_HAND = {
     "Swish": ("swish_param { beta: 2 }", [[0, 1]], [0, 0.880797]),
     "Upsample": ("upsample_param { scale: 2 }", [[[[[1, 2]]]]], [[[[1, 1, 2, 2], [1, 1, 2, 2]]]]),
 }
-
-
-def assert_every_form_gives(net, feed, expected, folder):
-    export_source(net, folder)
-    export_onnx(net, folder / "net.onnx")
-    for outputs in (net(**feed), import_model(folder).load()(**feed), run_onnx(folder / "net.onnx", feed)):
-        assert_all_match(outputs, expected)
 
 
 @pytest.mark.parametrize("kind", BY_HAND)
