@@ -7,13 +7,20 @@ from converters.errors import CaffeError, first_line
 
 if TYPE_CHECKING:
     from converters.layers import Layer, Translation, register_layer
-    from converters.net import Net
+    from converters.net import Net, choose_device
     from converters.solver import Solver
 
 __version__ = "0.2.0"
-__all__ = ["CaffeError", "Layer", "Net", "Solver", "Translation", "first_line", "register_layer"]
+__all__ = ["CaffeError", "Layer", "Net", "Solver", "Translation", "choose_device", "first_line", "register_layer"]
 
-_MODULES = {"Net": "net", "Solver": "solver", "Layer": "layers", "Translation": "layers", "register_layer": "layers"}
+_MODULES = {
+    "Net": "net",
+    "choose_device": "net",
+    "Solver": "solver",
+    "Layer": "layers",
+    "Translation": "layers",
+    "register_layer": "layers",
+}
 
 
 def __getattr__(name: str) -> Any:

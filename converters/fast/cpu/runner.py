@@ -1,19 +1,24 @@
 """The native loop that takes every thread through a schedule's launches, and the threads that run it."""
 
 import ctypes
+import re
 import sys
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
 
+import llvmlite
 import torch
 from llvmlite import binding, ir
 
+from converters.errors import first_line
 from converters.fast.cpu.compiler import function_address
 from converters.fast.cpu.kernel import SIGNATURE
 from converters.fast.cpu.language import ADDRESS, INT, Code, Value, Variable
 
+_OLDEST_LLVMLITE = (0, 45)  # as in pyproject.toml; installing numba can bring back an older one
 _SPINS = 2000  # looks at the counter before a waiting thread offers its core to others
 
 
@@ -93,12 +98,18 @@ def _loop() -> tuple[int, Any, int]:
     return address, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address), ctypes.cast(give_way, ctypes.c_void_p).value or 0
 
 
+@cache
 def kernels_work() -> bool:
     """Tell whether this system lets us compile code and run it. Where it does not, PyTorch's operators stand in."""
-    try:
-        return bool(_loop()[0])
-    except (OSError, RuntimeError):
-        return False
+    if tuple(map(int, re.findall(r"\d+", llvmlite.__version__)[:2])) < _OLDEST_LLVMLITE:
+        cause = f"llvmlite {llvmlite.__version__} is too old; run `pip install -U llvmlite`"
+    else:
+        try:
+            return bool(_loop()[0])
+        except (OSError, RuntimeError) as error:
+            cause = first_line(error)
+    warnings.warn(f"the CPU kernels cannot be built here ({cause}), so slower operators stand in", stacklevel=2)
+    return False
 
 
 @cache

@@ -17,7 +17,7 @@ def choose_precision(device: torch.device, given: str | None = None, origin: obj
     """The given precision, or else the faster one. On a CPU that is float32, which the Winograd kernels need."""
     if given not in (None, "float32", "bfloat16"):
         raise CaffeError(f"{origin}: precision must be float32 or bfloat16, not {given!r}")
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)  # from Ampere on
     return given or ("bfloat16" if native else "float32")
 
 
