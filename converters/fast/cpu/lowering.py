@@ -18,6 +18,7 @@ from converters.fast.cpu.memory import Axes, Image
 from converters.fast.passes.folding import affine_terms
 from converters.fast.passes.fusion import Convolution, Rectified, ScaledNorm, is_halving_pool
 from converters.layers import activation, arithmetic, linear, normalization, pooling, shape
+from converters.layers.affine_batch_norm import PspBatchNorm
 
 F = TypeVar("F", bound=Callable[..., Any])
 ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.Hardtanh, nn.LeakyReLU, nn.PReLU, activation.SharedPReLU)
@@ -158,10 +159,8 @@ def _terms(operation: Any) -> Sequence[Tensor]:
 
 @_lowers(
     normalization.BatchNorm,
-    normalization.AffineBatchNorm,
-    suits=lambda layer, backward: (
-        affine_terms(layer) and not (backward and isinstance(layer, normalization.AffineBatchNorm))
-    ),
+    PspBatchNorm,
+    suits=lambda layer, backward: affine_terms(layer) and not (backward and isinstance(layer, PspBatchNorm)),
 )
 def _affine(builder: Builder, operation: Any, x: Image, epilogue: Epilogue = _NO_EPILOGUE) -> Image:
     """Lower a step that is one factor and one term for each channel."""

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from converters.fast.passes.fusion import is_channel_scale
 from converters.fast.passes.plan import Plan
+from converters.layers.affine_batch_norm import PspBatchNorm
 from converters.layers.arithmetic import Scale
-from converters.layers.normalization import AffineBatchNorm, BatchNorm
+from converters.layers.normalization import BatchNorm
 
 
 def affine_terms(operation: object) -> tuple[Tensor, Tensor] | None:
@@ -17,7 +18,7 @@ def affine_terms(operation: object) -> tuple[Tensor, Tensor] | None:
         mean, variance = operation.statistics()
         factor = (variance + operation.eps).rsqrt()
         return factor, -mean * factor
-    if isinstance(operation, AffineBatchNorm) and (operation.frozen or not operation.training):
+    if isinstance(operation, PspBatchNorm) and (operation.frozen or not operation.training):
         factor = operation.weight * (operation.variance + operation.eps).rsqrt()
         return factor.flatten(), (operation.bias - operation.mean * factor).flatten()
     if isinstance(operation, Scale) and is_channel_scale(operation) and operation.weight is not None:
