@@ -32,7 +32,7 @@ from converters.layers.linear import InnerProduct
 
 # Winograd's output tiles for each size of filter. Larger ones round too coarsely for inference's bound of 1e-4.
 _INFERENCE_TILES = {3: (2, 4, 5), 5: (2, 3)}
-_TRAINING_TILES = {3: (2, 4), 5: (2,)}
+_TRAINING_TILES = {3: (2, 4, 6), 5: (2,)}
 _MOST_PHASES = 64  # launches for one deconvolution, which has stride ** 2
 
 
