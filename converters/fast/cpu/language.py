@@ -67,6 +67,9 @@ class Value:
     def __mod__(self, other: Operand) -> "Value":
         return self._arithmetic("urem", other)
 
+    def __rshift__(self, other: Operand) -> "Value":
+        return self._arithmetic("lshr", other)
+
     def __and__(self, other: Operand) -> "Value":
         return self._arithmetic("and_", other)
 
@@ -135,6 +138,22 @@ class Value:
         integers = ir.VectorType(INT32, code.lanes)
         half_power = code.builder.shl(code.builder.bitcast(shifted.ir, integers), integers(23))
         return series * Value(code, code.builder.bitcast(half_power, code.vector))
+
+    def log(self) -> "Value":
+        """Return the logarithm of a vector of positive numbers, from their exponents and a series for the rest."""
+        code, builder, integers = self.code, self.code.builder, ir.VectorType(INT32, self.code.lanes)
+        bits = builder.bitcast(self.ir, integers)
+        exponent = builder.ashr(builder.sub(bits, integers(0x3F3504F3)), integers(23))  # less the bits of sqrt(1/2)
+        rest = Value(code, builder.bitcast(builder.sub(bits, builder.shl(exponent, integers(23))), code.vector))
+        ratio, series = (rest - 1) / (rest + 1), code.full(2 / 9)
+        for order in (7, 5, 3, 1):
+            series = series.multiply_add(ratio * ratio, code.full(2 / order))
+        result = Value(code, builder.sitofp(exponent, code.vector)).multiply_add(math.log(2), ratio * series)
+        return (self < math.inf).choose(result, self)
+
+    def bits_to_float(self) -> "Value":
+        """Return the float whose bits are the low ones of this integer."""
+        return Value(self.code, self.code.builder.bitcast(self.code.builder.trunc(self.ir, INT32), FLOAT))
 
     def first(self) -> "Value":
         return Value(self.code, self.code.builder.extract_element(self.ir, INT32(0)))

@@ -1,5 +1,6 @@
 """Lowering: for each kind of step, the function that adds its kernels to a schedule, and their derivatives."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
@@ -17,6 +18,7 @@ from converters.fast.cpu.kernels.epilogue import Epilogue
 from converters.fast.cpu.memory import Axes, Image
 from converters.fast.passes.folding import affine_terms
 from converters.fast.passes.fusion import Convolution, Rectified, ScaledNorm, is_halving_pool
+from converters.fast.passes.heads import Heads
 from converters.layers import activation, arithmetic, linear, normalization, pooling, shape
 from converters.layers.affine_batch_norm import PspBatchNorm
 
@@ -290,6 +292,16 @@ def _pooling(builder: Builder, layer: pooling.Pooling, x: Image) -> Image:
     return _pool(builder, x, layer.method, Window(layer.kernel, layer.stride, layer.pad), layer.ceil)
 
 
+@_lowers(
+    nn.AvgPool2d,
+    suits=lambda layer, backward: _pair(layer.kernel_size)[1] <= channelwise.MAX_TAPS and not backward,
+    heavy=True,
+)
+def _average_pool(builder: Builder, layer: nn.AvgPool2d, x: Image) -> Image:
+    builder.forward_only(x)
+    return _pool(builder, x, "AVE", Window(*map(_pair, (layer.kernel_size, layer.stride, layer.padding))), False)
+
+
 @_lowers(pooling.GlobalPooling, suits=lambda layer, _: layer.method == "AVE")
 def _mean(builder: Builder, layer: object, x: Image) -> Image:
     share = builder.filled(1 / (x.shape[2] * x.shape[3]), (1, x.channels, 1, 1))
@@ -349,6 +361,21 @@ def _split(builder: Builder, x: Image, widths: Sequence[int]) -> list[Image]:
 def _concat(builder: Builder, layer: shape.Concat, *bottoms: Image) -> Image:
     y, ranges = _join(builder, bottoms), _channel_ranges([x.channels for x in bottoms])
     builder.derive_many([y], bottoms, lambda dy: [dy[:, channels] for channels in ranges])
+    return y
+
+
+@_lowers(Heads)
+def _heads(builder: Builder, heads: Heads, *maps: Image) -> Image:
+    require(len({x.shape[0] for x in maps}) == 1)
+    ranges = _channel_ranges([math.prod(x.shape[1:]) for x in maps])
+
+    def parts(flat: Image) -> list[Image]:
+        return [flat[:, values].unflatten(x.shape) for x, values in zip(maps, ranges, strict=True)]
+
+    y = memory.image((maps[0].shape[0], ranges[-1].stop, 1, 1))
+    for x, part in zip(maps, parts(y), strict=True):
+        copies.copy(builder, x, part)
+    builder.derive_many([y], maps, parts)
     return y
 
 

@@ -33,6 +33,7 @@ class Buffer:
     constant: Tensor | None = None
     argument: int | None = None  # the index among the tensors that each run is given
     host: "Image | None" = None  # the part of a larger image that has taken this buffer's place
+    own_strides: bool = False  # the host gives only the place, since the buffer has other axes
     whole: Axes = ()  # the shape of the image that it was made for
     offset: int = 0  # in the workspace, or in the argument
 
@@ -71,6 +72,13 @@ class Image:
         steps = tuple(step * (old == new) for step, old, new in zip(self.steps, self.shape, shape, strict=True))
         return Image(self.buffer, shape, self.origin, steps)
 
+    def unflatten(self, shape: Axes) -> "Image":
+        """View an (N, H * W * C, 1, 1) image as a channels-last one of this shape."""
+        buffer, _, strides = self.locate()
+        buffer.whole = ()  # it must not move, now that its stride is relied on
+        _, channels, _, width = shape
+        return Image(Buffer(0, (strides[0], 1, width * channels, channels), host=self, own_strides=True), shape)
+
     def move_into(self, part: "Image") -> bool:
         """Make the kernels that write this image write to `part` instead, which saves a copy. Tell whether it could."""
         buffer = self.buffer
@@ -81,9 +89,9 @@ class Image:
 
     def locate(self) -> tuple[Buffer, int, Axes]:
         """Return the buffer that finally holds the image, and the image's offset and strides in it."""
-        buffer = self.buffer
-        buffer, offset, (n, c, h, w) = buffer.host.locate() if buffer.host else (buffer, 0, buffer.strides)
-        origin, steps = self.origin, self.steps
+        own, origin, steps = self.buffer, self.origin, self.steps
+        buffer, offset, strides = own.host.locate() if own.host else (own, 0, own.strides)
+        n, c, h, w = own.strides if own.own_strides else strides
         offset += origin[0] * n + origin[1] * c + origin[2] * h + origin[3] * w
         return buffer, offset, (steps[0] * n, steps[1] * c, steps[2] * h, steps[3] * w)
 

@@ -14,12 +14,18 @@ from converters.fast.cpu.region import Output, Region
 from converters.fast.cpu.runner import kernels_work
 from converters.fast.passes.folding import affine_terms
 from converters.fast.passes.fusion import Convolution, Rectified, ScaledNorm
+from converters.fast.passes.heads import Heads, fuse_heads
 from converters.fast.passes.plan import Plan
 from converters.graph.execution import Program, Step
 from converters.layers import arithmetic, linear, shape
 from converters.layers.multibox_loss import MultiBoxLoss
 from converters.layers.normalization import Normalize
 from converters.layers.prior_box import PriorBox
+
+
+def _short_softmax(x: Tensor) -> Tensor:
+    """Take the softmax over a short last axis. With that axis in front, torch vectorises over the others."""
+    return x.movedim(-1, 0).contiguous().softmax(0).movedim(0, -1)
 
 
 def _readers(steps: Sequence[Step]) -> dict[int, list[Step]]:
@@ -68,7 +74,7 @@ def _sparse_values(plan: Plan) -> set[int]:
     def keeps_sparse(step: Step) -> bool:
         if isinstance(step.operation, MultiBoxLoss):
             return step.operation.negative_ratio is not None
-        kinds = (shape.Permute, shape.Concat, shape.Reshape, nn.Flatten, nn.Softmax)
+        kinds = (Heads, shape.Permute, shape.Concat, shape.Reshape, nn.Flatten, nn.Softmax)
         return step.operation is Tensor.detach or (isinstance(step.operation, kinds) and sparse.issuperset(step.writes))
 
     for step in reversed(plan.steps):
@@ -132,10 +138,15 @@ def use_native_kernels(plan: Plan, training: bool) -> None:
     """Replace the steps that the kernels take by as few regions as the steps between them allow."""
     if not kernels_work():
         return
+    fuse_heads(plan)
     native, sparse, readers = _native_steps(plan, training), _sparse_values(plan), _readers(plan.steps)
     for step in plan.of_type(MultiBoxLoss):
-        if isinstance(step.operation, MultiBoxLoss) and not step.operation.ignore_cross_boundary:
+        if isinstance(step.operation, MultiBoxLoss) and NativeMultiBoxLoss.suits(step.operation):
             step.operation = NativeMultiBoxLoss(**asdict(step.operation))
+    for step in plan.of_type(nn.Softmax):
+        *outer, length = plan.shapes[step.reads[0]]
+        if isinstance(step.operation, nn.Softmax) and step.operation.dim == len(outer) >= 2 and length < 16:
+            step.operation = _short_softmax
     remaining, known, plan.steps, shared_pool = plan.steps, set(plan.inputs.values()), [], WorkspacePool()
     while remaining:
         plan.steps += _take_ready(

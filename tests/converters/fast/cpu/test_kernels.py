@@ -18,12 +18,12 @@ from converters.fast.cpu.kernels import (
 )
 from converters.fast.cpu.kernels.direct import Window
 from converters.fast.cpu.kernels.epilogue import Epilogue
-from converters.fast.cpu.kernels.matching import match_boxes
 from converters.fast.cpu.kernels.packing import pack
 from converters.fast.cpu.kernels.schemes import winograd as scheme_of
+from converters.fast.cpu.multibox_loss import NativeMultiBoxLoss
 from converters.fast.cpu.schedule import Schedule
 from converters.layers import boxes as plain
-from converters.layers.matching import match_priors
+from converters.layers.multibox_loss import MultiBoxLoss
 from converters.layers.normalization import BatchNorm
 
 F4 = scheme_of(4, 3)
@@ -178,13 +178,38 @@ def test_nms_keeps_what_the_plain_one_keeps(count, threshold, eta):
     assert nms(boxes, threshold, eta).tolist() == plain.nms(boxes, threshold, eta).tolist()
 
 
-@pytest.mark.parametrize("threshold", [0.5, None])
-@pytest.mark.parametrize("priors", [(5,), (150,), (3, 61)])
-def test_matching_is_that_of_the_plain_layer(threshold, priors):
-    boxes, anchors = grid_boxes(3, 40), grid_boxes(*priors)
-    boxes[1, 7:], boxes[2] = 0, 0
-    expected = match_priors(plain.pairwise_iou(boxes, anchors), threshold)
-    assert all(map(torch.equal, match_boxes(boxes, anchors, threshold), expected))
+def multibox_case(priors, classes, arm, ratio=3):
+    """Settings and bottoms for three images, with 40, 7 and no boxes."""
+    settings = (classes, 0, "CENTER_SIZE", 0.5, ratio, 0.5, 0.1, False, False, True, False, 2.0, 1.0, "VALID")
+    labels = torch.zeros(47, 8)
+    labels[40:, 0], labels[:, 1], labels[:, 3:7], labels[::9, 7] = 1, torch.randint(1, 5, (47,)), grid_boxes(47), 1
+    blob = torch.stack([grid_boxes(priors), torch.tensor([0.1, 0.1, 0.2, 0.2]).expand(priors, 4)]).reshape(1, 2, -1)
+    loc, conf = torch.randn(3, priors * 4, requires_grad=True), (4 * torch.randn(3, priors * classes)).requires_grad_()
+    refinement = [torch.rand(3, priors * 2), torch.randn(3, priors * 4)]
+    return settings, [loc, conf, blob, labels[torch.randperm(47)][None, None], *refinement[:arm]]
+
+
+@pytest.mark.parametrize(("classes", "arm", "ratio"), [(2, 0, 3), (5, 0, 0.5), (5, 1, 0), (5, 2, 3)])
+@pytest.mark.parametrize("priors", [5, 160, 901])
+def test_multibox_loss_is_that_of_the_plain_layer(close, priors, classes, arm, ratio):
+    settings, bottoms = multibox_case(priors, classes, arm, ratio)
+    actual, expected = (kind(*settings)(*bottoms) for kind in (NativeMultiBoxLoss, MultiBoxLoss))
+    assert actual.grad_fn.name() == "_LossBackward"
+    close(actual, expected, 1e-6)
+    for pair in zip(*(torch.autograd.grad(3 * loss, bottoms[:2]) for loss in (actual, expected)), strict=True):
+        close(*pair, 1e-5)
+
+
+def test_of_equally_hard_negatives_just_enough_are_mined(close):
+    settings, bottoms = multibox_case(901, 5, 0)
+    bottoms[1] = torch.zeros_like(bottoms[1])
+    close(NativeMultiBoxLoss(*settings)(*bottoms), MultiBoxLoss(*settings)(*bottoms), 1e-6)
+
+
+def test_a_label_beyond_the_classes_is_an_error():
+    settings, bottoms = multibox_case(160, 3, 0)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        NativeMultiBoxLoss(*settings)(*bottoms)
 
 
 def test_kernels_refuse_what_they_would_misread():
