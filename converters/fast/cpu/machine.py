@@ -34,9 +34,3 @@ def vector_unit() -> VectorUnit:
 
 def lanes() -> int:
     return vector_unit().lanes
-
-
-@cache
-def fused_operations_block_stores() -> bool:
-    """On Zen 3 a store cannot issue beside a fused multiply-add, but can beside a multiplication and an addition."""
-    return bool(binding.get_host_cpu_name() == "znver3")

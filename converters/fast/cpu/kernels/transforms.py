@@ -5,16 +5,12 @@ from itertools import combinations
 
 import numpy as np
 
-from converters.fast.cpu import machine
 from converters.fast.cpu.kernels.schemes import Matrix
 from converters.fast.cpu.language import Value
 
 
 def _add_multiple(total: Value, factor: float, value: Value) -> Value:
-    if abs(factor) != 1 and not machine.fused_operations_block_stores():
-        return value.multiply_add(factor, total)
-    term = value if abs(factor) == 1 else value * abs(factor)
-    return total + term if factor > 0 else total - term
+    return total + value if factor == 1 else total - value if factor == -1 else value.multiply_add(factor, total)
 
 
 def _dot(coefficients: np.ndarray, values: Sequence[Value]) -> Value:

@@ -29,7 +29,7 @@ from converters.fast.cpu.machine import LINE
 from converters.fast.cpu.memory import Axes, Image
 from converters.fast.cpu.schedule import Schedule
 
-_CACHED_FILTERS = 200_000  # floats of packed filters that stay in the second-level cache
+_CACHED_FILTERS = 400_000  # floats of packed filters that stay in the caches
 _ONE_SPAN, _SPAN = 128, 64  # up to so many outputs are summed at once; more of them, in spans of the second number
 
 
@@ -215,10 +215,8 @@ def _blocking(
 ) -> tuple[int, int]:
     """Choose the tiles in a block, and the number of shares into which the outputs are cut."""
     # Every block reads all the filters. While they fit the cache that is cheap, and small blocks stay there too.
-    if points * inputs * panels * panel <= _CACHED_FILTERS:
-        largest = max(30, 20480 // (points * max(inputs, 32)))
-    else:
-        largest = 60 if machine.lanes() == LINE else 30  # wider vectors use up the filters faster
+    largest = 12 if points * inputs * panels * panel <= _CACHED_FILTERS else 30
+    largest *= 2 if machine.lanes() == LINE else 1  # wider vectors use up the filters faster
 
     def time(blocking: tuple[int, int]) -> float:
         """The unit is one tile's product with one panel. Loading a panel costs 8, and transforming a tile 1/2."""
