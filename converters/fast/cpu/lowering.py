@@ -367,12 +367,13 @@ def _concat(builder: Builder, layer: shape.Concat, *bottoms: Image) -> Image:
 @_lowers(Heads)
 def _heads(builder: Builder, heads: Heads, *maps: Image) -> Image:
     require(len({x.shape[0] for x in maps}) == 1)
-    ranges = _channel_ranges([math.prod(x.shape[1:]) for x in maps])
+    rows = 1 if heads.one_row else maps[0].shape[0]
+    ranges = _channel_ranges([math.prod(x.shape) // rows for x in maps])
 
     def parts(flat: Image) -> list[Image]:
         return [flat[:, values].unflatten(x.shape) for x, values in zip(maps, ranges, strict=True)]
 
-    y = memory.image((maps[0].shape[0], ranges[-1].stop, 1, 1))
+    y = memory.image((rows, ranges[-1].stop, 1, 1))
     for x, part in zip(maps, parts(y), strict=True):
         copies.copy(builder, x, part)
     builder.derive_many([y], maps, parts)

@@ -73,11 +73,12 @@ class Image:
         return Image(self.buffer, shape, self.origin, steps)
 
     def unflatten(self, shape: Axes) -> "Image":
-        """View an (N, H * W * C, 1, 1) image as a channels-last one of this shape."""
+        """View an (N, H * W * C, 1, 1) or (1, N * H * W * C, 1, 1) image as a channels-last one of this shape."""
         buffer, _, strides = self.locate()
         buffer.whole = ()  # it must not move, now that its stride is relied on
+        image_stride = strides[0] if self.shape[0] > 1 else math.prod(shape[1:])
         _, channels, _, width = shape
-        return Image(Buffer(0, (strides[0], 1, width * channels, channels), host=self, own_strides=True), shape)
+        return Image(Buffer(0, (image_stride, 1, width * channels, channels), host=self, own_strides=True), shape)
 
     def move_into(self, part: "Image") -> bool:
         """Make the kernels that write this image write to `part` instead, which saves a copy. Tell whether it could."""

@@ -159,9 +159,9 @@ def use_native_kernels(plan: Plan, training: bool) -> None:
         outputs = {}
         for value in written:
             others = [step.operation for step in readers[value] if step not in members]
-            if others or value in plan.outputs.values():
-                shape_only = value not in plan.outputs.values() and all(type(other) is PriorBox for other in others)
-                outputs[value] = Output(len(plan.shapes[value]), shape_only)
+            if (final := value in plan.outputs.values()) or others:
+                shape_only = not final and all(type(other) is PriorBox for other in others)
+                outputs[value] = Output(len(plan.shapes[value]), final, shape_only)
         plain = Program(inside, {str(value): value for value in reads}, {str(value): value for value in outputs})
         # In training, each region holds its workspace until its backward pass.
         pool = WorkspacePool() if training else shared_pool

@@ -24,6 +24,7 @@ _LOCK = threading.Lock()  # so that two threads never pack the same filters
 
 class Output(NamedTuple):
     rank: int
+    final: bool  # it is an output of the net
     shape_only: bool  # its readers look at nothing else, so its values stay in the region
 
 
@@ -45,9 +46,10 @@ def _layouts(tensors: Sequence[Tensor], differentiable: bool) -> tuple[Any, ...]
     return tuple((memory.checked(x).shape, x.stride(), differentiable and x.requires_grad) for x in tensors)
 
 
-def _dense_layout(shape: Axes, rank: int, requires_grad: bool) -> _Layout:
+def _dense_layout(shape: Axes, rank: int, requires_grad: bool, planar: bool = False) -> _Layout:
     _, channels, height, width = shape
-    return _Layout(shape[:rank], (height * width * channels, 1, width * channels, channels)[:rank], requires_grad)
+    strides = (height * width, width, 1) if planar else (1, width * channels, channels)
+    return _Layout(shape[:rank], (channels * height * width, *strides)[:rank], requires_grad)
 
 
 def _fetch(getters: Sequence[Getter]) -> list[Tensor]:
@@ -78,9 +80,10 @@ class _Compiled:
         self.getters, self.blob_layouts = builder.getters, _layouts(_fetch(builder.getters), differentiable)
 
         self.tops: list[_Layout] = []
-        for value, (rank, shape_only) in region.outputs.items():
+        for value, (rank, final, shape_only) in region.outputs.items():
             top = values[value]
-            layout = _dense_layout(top.shape, rank, top in builder.variables)
+            # PyTorch is slow on a few channels that come last.
+            layout = _dense_layout(top.shape, rank, top in builder.variables, planar=final or top.channels <= 4)
             self.tops.append(_Layout(layout.shape, (0,) * rank) if shape_only else layout)
             target = self.tops[-1].argument(builder)
             if not shape_only:

@@ -29,14 +29,29 @@ def _copy_vectors(code: Code, *, x: Images, y: Images) -> None:
 
 @Kernel
 def _copy_scalars(code: Code, *, x: Images, y: Images) -> None:
+    """Copy between any layouts. The two ways in which a colour image arrives go a vector at a time."""
+    lanes, whole = code.lanes, y.width // code.lanes * code.lanes
+    to_colour = y.channels.equals(3) & y.channel_stride.equals(1) & y.column_stride.equals(3)
+    planar, interleaved = x.column_stride.equals(1), x.column_stride.equals(3) & x.channel_stride.equals(1)
+    done = (to_colour & (planar | interleaved)).choose(whole, 0)
     for image, row in code.rows(y):
+        source, target = x.pixel(image, row), y.pixel(image, row)
+        with code.when(interleaved):
+            for offset in code.vectors(done * 3):
+                (target + offset).store((source + offset).load())
+        with code.when(planar):
+            for column in code.vectors(done):
+                blue, green, red = ((source + x.channel_stride * index + column).load() for index in range(3))
+                first, second = blue.shuffle(green, range(2 * lanes)), red.shuffle(red, range(2 * lanes))
+                for start in range(0, 3 * lanes, lanes):
+                    order = [index % 3 * lanes + index // 3 for index in range(start, start + lanes)]
+                    (target + column * 3 + start).store(first.shuffle(second, order))
         for channel in code.loop(y.channels):
-            source, target = (each.pixel(image, row) + channel * each.channel_stride for each in (x, y))
-            for first in code.loop(y.width - 3, 4):
-                for column in (first + step for step in range(4)):
-                    (target + column * y.column_stride).store((source + column * x.column_stride).scalar())
-            for column in code.loop(y.width, start=y.width // 4 * 4):
-                (target + column * y.column_stride).store((source + column * x.column_stride).scalar())
+            values, places = source + channel * x.channel_stride, target + channel * y.channel_stride
+            for step, start, stop in ((4, done, y.width - 3), (1, y.width // 4 * 4, y.width)):
+                for first_column in code.loop(stop, step, start):
+                    for column in (first_column + index for index in range(step)):
+                        (places + column * y.column_stride).store((values + column * x.column_stride).scalar())
 
 
 def copy(schedule: Schedule, x: Image, y: Image) -> Image:

@@ -1,13 +1,16 @@
 """Cutting images into Winograd tiles, and transforming a block of tiles to the scheme's points."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
+from converters.fast.cpu import machine
 from converters.fast.cpu.kernels.schemes import Matrix, Scheme
 from converters.fast.cpu.kernels.transforms import multiply
 from converters.fast.cpu.language import Code, Images, Number, Pointer, Value, Variable, ceil_divide
 from converters.fast.cpu.machine import LINE
+from converters.fast.cpu.memory import Image
 
 CHUNK = 4 * LINE  # channels that go through both axes of a transform together, and so stay in the first-level cache
 
@@ -147,6 +150,11 @@ def transform_columns(code: Code, matrix: Matrix, side: int, points: Pointer) ->
         values = multiply(matrix, [place.load() for place in places[: len(matrix[0])]])
         for place, value in zip(places, values, strict=False):
             place.store(value)
+
+
+def worth_prefetching(*images: Image) -> bool:
+    """Narrow vectors are slow enough for the processor to fetch by itself, unless images come from main memory."""
+    return machine.lanes() == LINE or sum(math.prod(image.shape) for image in images) > 1 << 22
 
 
 def prefetch_tile(code: Code, x: Images, corner: Corner, rows: int, columns: range, spacing: Value) -> None:

@@ -22,6 +22,7 @@ from converters.fast.cpu.kernels.tiles import (
     tiles_along,
     transform_columns,
     transform_tile,
+    worth_prefetching,
 )
 from converters.fast.cpu.kernels.transforms import multiply
 from converters.fast.cpu.language import Code, Images, Number, Pointer, Value, Variable, ceil_divide, round_up
@@ -153,6 +154,7 @@ def _convolve(
     span: Value,
     shares: Value,
     apart: Value,
+    prefetch: Value,
 ) -> None:
     """A task is one block of tiles and one of `shares` parts of the outputs, which it takes `span` panels at a time."""
     panel, factor = vectors * code.lanes, 2 if pool else 1
@@ -163,7 +165,7 @@ def _convolve(
     matrices = FilterLayout(code.integer(scheme.points), x.channels, code.integer(panel), spaced=True)
     first_tile, share, panels = code.task // shares * block, code.task % shares, ceil_divide(y.channels, panel)
     remaining = x.batch * grid.rows * grid.columns - first_tile
-    count, upcoming = remaining.at_most(block), (remaining - block).at_most(block).at_least(0)
+    count, upcoming = remaining.at_most(block), (remaining - block).at_most(block).at_least(0) * prefetch
 
     code.fill(zeros, code.integer(CHUNK))
     grid.list_corners(code, scheme, first_tile, count + upcoming, corners)
@@ -177,7 +179,7 @@ def _convolve(
         results = y._replace(start=y.start + first_output, channels=own_panels * panel)
         for point in code.loop(scheme.points):
             # While the products keep the arithmetic busy, fetch where the results go and the next block's pixels.
-            for tile in code.share(count, point, scheme.points):
+            for tile in code.share(count * prefetch, point, scheme.points):
                 image, row, column = read_corner(corners, tile)
                 corner, side = Corner(image, row // factor, column // factor), scheme.tile // factor
                 prefetch_tile(code, results, corner, side, range(side), grid.dilation)
@@ -269,4 +271,5 @@ def convolve(
         span=span,
         shares=shares,
         apart=apart,
+        prefetch=worth_prefetching(x, y),
     )

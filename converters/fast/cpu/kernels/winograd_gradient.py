@@ -16,6 +16,7 @@ from converters.fast.cpu.kernels.tiles import (
     read_corner,
     tiles_along,
     transform_tile,
+    worth_prefetching,
 )
 from converters.fast.cpu.kernels.transforms import transform
 from converters.fast.cpu.language import Code, Images, Number, Value, Variable, ceil_divide, round_up
@@ -95,6 +96,7 @@ def _weight_gradient(
     block: Value,
     input_span: Value,
     output_span: Value,
+    prefetch: Value,
 ) -> None:
     """A task is a span of inputs, a span of outputs and a part of the tiles.
 
@@ -111,7 +113,7 @@ def _weight_gradient(
     tiles = x.batch * grid.rows * grid.columns
     start, stop = part * tiles // result.batch, (part + 1) * tiles // result.batch
     for first_tile in code.loop(stop, block, start):
-        count, both = (stop - first_tile).at_most(block), (stop - first_tile).at_most(block * 2)
+        count, both = (stop - first_tile).at_most(block), (stop - first_tile).at_most(block + block * prefetch)
         grid.list_corners(code, scheme, first_tile, both, corners)
         for tile in code.loop(count):
             corner, own = read_corner(corners, tile), code.scratch + tile * scratch.input_layout.tile_stride
@@ -164,5 +166,6 @@ def weight_gradient(schedule: Schedule, x: Image, dy: Image, scheme: Scheme, pad
         block=block,
         input_span=input_span,
         output_span=output_span,
+        prefetch=worth_prefetching(x, dy),
     )
     return result
