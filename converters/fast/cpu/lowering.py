@@ -411,6 +411,14 @@ def _crop(builder: Builder, layer: shape.Crop, x: Image, like: Image) -> Image:
     return y
 
 
+@_lowers(shape.CropCenter, suits=_forward_only)
+def _crop_center(builder: Builder, layer: shape.CropCenter, x: Image) -> Image:
+    builder.forward_only(x)
+    y = x[tuple(slice(margin, -margin or None) for margin in layer.margins)]
+    require(min(y.shape) > 0)
+    return y
+
+
 @_lowers(shape.ShuffleChannel, suits=_forward_only)
 def _shuffle(builder: Builder, layer: shape.ShuffleChannel, x: Image) -> Image:
     builder.forward_only(x)

@@ -89,8 +89,10 @@ def _convolve(
                 # Rows beyond the last pixel repeat it.
                 entries = [code.scratch + (first + row).at_most(count - 1) * _ENTRY for row in range(size)]
                 sums = [[Variable(bias) for bias in biases] for _ in entries]
-                for entry, channel in product(entries, channels[:: LINE // lanes]):
-                    ((entry + 2).load_pointer() + channel).prefetch()
+                for field, images in ((2, y), (4, epilogue.residual)):
+                    with code.when(images.start.is_given()):
+                        for entry, channel in product(entries, channels[:: LINE // lanes]):
+                            ((entry + field).load_pointer() + channel).prefetch()
                 pixels = [entry.load_pointer() for entry in entries]
                 for i in code.loop(taps.rows):
                     for j in code.loop(taps.columns):

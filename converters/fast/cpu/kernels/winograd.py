@@ -30,26 +30,23 @@ from converters.fast.cpu.machine import LINE
 from converters.fast.cpu.memory import Axes, Image
 from converters.fast.cpu.schedule import Schedule
 
-_CACHED_FILTERS = 400_000  # floats of packed filters that stay in the caches
-_ONE_SPAN, _SPAN = 128, 64  # up to so many outputs are summed at once; more of them, in spans of the second number
+_CACHED = 400_000  # floats, of packed filters or of a block's points, that stay in the nearer caches
 
 
 class _Scratch(Generic[Number]):
     """The offsets of the parts of a thread's scratch memory, and its size.
 
-    If one span holds all outputs, the points are needed only once. The sums of each point then overwrite the point
-    before it, which is still in the first-level cache. Otherwise the sums lie `apart` (1, not 0) from the points.
+    The sums of each point overwrite the inputs of the point before it, which are still in the cache.
     """
 
-    def __init__(self, scheme: Scheme, block: Number, inputs: Number, span: Number, apart: Number) -> None:
-        self.point_layout: PointLayout[Number] = PointLayout(scheme, block, inputs)
-        self.sum_layout: PointLayout[Number] = PointLayout(scheme, block, span)
+    def __init__(self, scheme: Scheme, block: Number, channels: Number) -> None:
+        self.layout: PointLayout[Number] = PointLayout(scheme, block, channels)
         self.zeros = 0  # read in place of pixels outside the input
         self.discarded = CHUNK  # written in place of pixels outside the output
-        self.corners: Number = round_up(span, LINE) + self.discarded  # of this block's tiles and the next one's
-        self.points: Number = self.corners + round_up(block * 6, LINE) + LINE
-        self.sums: Number = self.points - LINE + apart * self.point_layout.size
-        self.size: Number = self.points + self.point_layout.size + self.sum_layout.size
+        self.corners: Number = round_up(channels, LINE) + self.discarded  # of this block's tiles and the next one's
+        self.sums: Number = self.corners + round_up(block * 6, LINE)
+        self.points: Number = self.sums + LINE
+        self.size: Number = self.sums + self.layout.size
 
 
 def _multiply(
@@ -57,33 +54,38 @@ def _multiply(
     unroll: int,
     layout: PointLayout[Value],
     points: Pointer,
-    tiles: Value,
-    filters: Pointer,
-    next_filters: Pointer,
+    size: tuple[Value, Value],
+    filters: tuple[Pointer, Pointer],
     sums: list[Pointer],
+    lines_ahead: tuple[Value, Value],
 ) -> None:
-    """At one point, multiply (tiles, inputs) by (inputs, a panel). `sums` has the place of each vector of the panel."""
-    lanes, vectors, stride = code.lanes, len(sums), layout.tile_stride
+    """At one point, multiply a matrix of `size` (tiles, inputs) by one panel of filters.
+
+    `sums` has the place of each vector of the panel. Meanwhile the second of `filters` is fetched, and a range of the
+    next point's cache lines of inputs.
+    """
+    lanes, vectors, stride, (tiles, inputs) = code.lanes, len(sums), layout.tile_stride, size
     panel, rows = vectors * lanes, block_rows(vectors)
     # The next filters may be as far away as main memory, so fetching them is spread over all of this work.
     pace = ceil_divide(code.integer(panel), ceil_divide(tiles, rows))
     for first in code.loop(tiles, rows):
-        ahead = next_filters + layout.channels * (first // rows * pace)
-        for size in block_sizes(code, rows, tiles - first):
-            block = [[Variable(code.full(0)) for _ in sums] for _ in range(size)]
-            for channel in code.loop(layout.channels, unroll):
-                scalars, weights = points + layout.offset(channel, first), filters + channel * panel
+        ahead = filters[1] + inputs * (first // rows * pace)
+        for line in code.loop(lines_ahead[1], start=lines_ahead[0]):
+            for row in range(rows):
+                (points + layout.offset(line * LINE, first, 1) + row * stride).prefetch()
+        for count in block_sizes(code, rows, tiles - first):
+            block = [[Variable(code.full(0)) for _ in sums] for _ in range(count)]
+            for channel in code.loop(inputs, unroll):
+                scalars, weights = points + layout.offset(channel, first), filters[0] + channel * panel
                 for step in range(unroll):
                     if step % (LINE // lanes) == 0:
                         (ahead + (channel + step) * pace).prefetch()
-                    if lanes == LINE:  # narrower vectors leave no load to spare for fetching the next point's tiles
-                        (scalars + (channel % LINE + step) * stride + LINE).prefetch()
                     add_outer_product(
                         block,
-                        [scalars + (step + row * stride) for row in range(size)],
+                        [scalars + (step + row * stride) for row in range(count)],
                         [weights + (step * panel + vector * lanes) for vector in range(vectors)],
                     )
-            for row, vector in product(range(size), range(vectors)):
+            for row, vector in product(range(count), range(vectors)):
                 (sums[vector] + first * stride + row * stride).store(block[row][vector].get())
 
 
@@ -151,64 +153,64 @@ def _convolve(
     height: Value,
     width: Value,
     block: Value,
-    span: Value,
     shares: Value,
-    apart: Value,
     prefetch: Value,
 ) -> None:
-    """A task is one block of tiles and one of `shares` parts of the outputs, which it takes `span` panels at a time."""
+    """A task is one block of tiles and one of `shares` parts of the outputs. A panel is so many `vectors`."""
     panel, factor = vectors * code.lanes, 2 if pool else 1
-    scratch = _Scratch(scheme, block, x.channels, span * panel, apart)
-    zeros, corners, points, sums = (
-        code.scratch + offset for offset in (scratch.zeros, scratch.corners, scratch.points, scratch.sums)
-    )
+    scratch = _Scratch(scheme, block, x.channels.at_least(y.channels))
+    layout, zeros, corners = scratch.layout, code.scratch + scratch.zeros, code.scratch + scratch.corners
+    points, sums = code.scratch + scratch.points, code.scratch + scratch.sums
     matrices = FilterLayout(code.integer(scheme.points), x.channels, code.integer(panel), spaced=True)
-    first_tile, share, panels = code.task // shares * block, code.task % shares, ceil_divide(y.channels, panel)
+    first_tile, share, all_panels = code.task // shares * block, code.task % shares, ceil_divide(y.channels, panel)
+    first_panel = share * all_panels // shares
+    panels = (share + 1) * all_panels // shares - first_panel
+    results = y._replace(start=y.start + first_panel * panel, channels=panels * panel)
     remaining = x.batch * grid.rows * grid.columns - first_tile
     count, upcoming = remaining.at_most(block), (remaining - block).at_most(block).at_least(0) * prefetch
 
     code.fill(zeros, code.integer(CHUNK))
     grid.list_corners(code, scheme, first_tile, count + upcoming, corners)
     for tile in code.loop(count):
-        corner, target = grid.input_corner(read_corner(corners, tile)), points + tile * scratch.point_layout.tile_stride
-        transform_tile(code, scheme.inputs, x, corner, grid.dilation, zeros, scratch.point_layout, target)
+        corner = grid.input_corner(read_corner(corners, tile))
+        transform_tile(code, scheme.inputs, x, corner, grid.dilation, zeros, layout, points + tile * layout.tile_stride)
 
-    stop = (share + 1) * panels // shares
-    for first_panel in code.loop(stop, span, share * panels // shares):
-        own_panels, first_output = (stop - first_panel).at_most(span), first_panel * panel
-        results = y._replace(start=y.start + first_output, channels=own_panels * panel)
-        for point in code.loop(scheme.points):
-            # While the products keep the arithmetic busy, fetch where the results go and the next block's pixels.
-            for tile in code.share(count * prefetch, point, scheme.points):
-                image, row, column = read_corner(corners, tile)
-                corner, side = Corner(image, row // factor, column // factor), scheme.tile // factor
-                prefetch_tile(code, results, corner, side, range(side), grid.dilation)
-            for tile in code.share((first_panel + span < stop).choose(code.integer(0), upcoming), point, scheme.points):
-                corner = grid.input_corner(read_corner(corners, block + tile))
-                prefetch_tile(code, x, corner, scheme.side, range(scheme.taps - 1, scheme.side), grid.dilation)
-            for index in code.loop(own_panels):
-                matrix = filters + matrices.offset(first_panel + index, point)
-                following = (matrix + matrices.offset(code.integer(1))).where(
-                    index + 1 < own_panels, filters + matrices.offset(first_panel, point + 1)
-                )
-                channels = [index * panel + vector * code.lanes for vector in range(vectors)]
-                totals = [sums + scratch.sum_layout.offset(channel, point=point) for channel in channels]
-                _multiply(code, unroll, scratch.point_layout, points + point * LINE, count, matrix, following, totals)
-        for tile in code.loop(count):
-            _finish_tile(
-                code,
-                scheme,
-                pool,
-                y,
-                (height, width),
-                read_corner(corners, tile),
-                grid.dilation,
-                epilogue,
-                (first_output, results.channels),
-                scratch.sum_layout,
-                sums + tile * scratch.sum_layout.tile_stride,
-                code.scratch + scratch.discarded,
+    lines = ceil_divide(x.channels, LINE)
+    pace = (layout.size > _CACHED // 4).choose(ceil_divide(lines, panels), 0)
+    for point in code.loop(scheme.points):
+        # While the products keep the arithmetic busy, fetch where the results go and the next block's pixels.
+        for tile in code.share(count * prefetch, point, scheme.points):
+            image, row, column = read_corner(corners, tile)
+            corner, side = Corner(image, row // factor, column // factor), scheme.tile // factor
+            prefetch_tile(code, results, corner, side, range(side), grid.dilation)
+        for tile in code.share(upcoming, point, scheme.points):
+            corner = grid.input_corner(read_corner(corners, block + tile))
+            prefetch_tile(code, x, corner, scheme.side, range(scheme.taps - 1, scheme.side), grid.dilation)
+        for index in code.loop(panels):
+            matrix, next_point = (
+                filters + matrices.offset(first_panel + i, point + j) for i, j in ((index, 0), (0, 1))
             )
+            following = (matrix + matrices.offset(code.integer(1))).where(index + 1 < panels, next_point)
+            totals = [sums + layout.offset(index * panel + v * code.lanes, point=point) for v in range(vectors)]
+            ahead = (index * pace, ((index + 1) * pace).at_most(lines))
+            _multiply(
+                code, unroll, layout, points + point * LINE, (count, x.channels), (matrix, following), totals, ahead
+            )
+    for tile in code.loop(count):
+        _finish_tile(
+            code,
+            scheme,
+            pool,
+            y,
+            (height, width),
+            read_corner(corners, tile),
+            grid.dilation,
+            epilogue,
+            (first_panel * panel, results.channels),
+            layout,
+            sums + tile * layout.tile_stride,
+            code.scratch + scratch.discarded,
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -217,7 +219,7 @@ def _blocking(
 ) -> tuple[int, int]:
     """Choose the tiles in a block, and the number of shares into which the outputs are cut."""
     # Every block reads all the filters. While they fit the cache that is cheap, and small blocks stay there too.
-    largest = 12 if points * inputs * panels * panel <= _CACHED_FILTERS else 30
+    largest = 12 if points * inputs * panels * panel <= _CACHED else 30
     largest *= 2 if machine.lanes() == LINE else 1  # wider vectors use up the filters faster
 
     def time(blocking: tuple[int, int]) -> float:
@@ -249,9 +251,6 @@ def convolve(
     tiles, panel = x.shape[0] * grid.rows * grid.columns, vectors * machine.lanes()
     panels = ceil_divide(y.channels, panel)
     block, shares = _blocking(tiles, scheme.points, x.channels, panel, panels, block_rows(vectors), schedule.threads)
-    own_panels = ceil_divide(panels, shares)
-    span = own_panels if own_panels * panel <= _ONE_SPAN else ceil_divide(_SPAN, panel)
-    apart = int(span < own_panels)
     schedule.launch(
         _convolve,
         scheme,
@@ -259,7 +258,7 @@ def convolve(
         1 if x.channels % 4 else 4,
         unpooled is not None,
         tasks=ceil_divide(tiles, block) * shares,
-        scratch=_Scratch(scheme, block, x.channels, span * panel, apart).size,
+        scratch=_Scratch(scheme, block, max(x.channels, y.channels)).size,
         x=x,
         y=y,
         filters=filters.values,
@@ -268,8 +267,6 @@ def convolve(
         height=height,
         width=width,
         block=block,
-        span=span,
         shares=shares,
-        apart=apart,
         prefetch=worth_prefetching(x, y),
     )
