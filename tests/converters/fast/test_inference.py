@@ -1,6 +1,8 @@
 """`net.optimized()` gives what the net gives."""
 
+import copy
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,10 +12,12 @@ import torch
 from torch import nn
 
 from converters import CaffeError, Net, register_layer
-from converters.fast import optimize
+from converters.fast import nms, optimize
+from converters.fast.cpu import region, runner
 from converters.fast.cpu.detection import SparseDetectionOutput
 from converters.layers.detection_output import DetectionOutput
 from converters.layers.registry import LAYER_TYPES
+from tests.converters.support import convolution, inputs, layer
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 CASES = {folder.name: json.loads((folder / "case.json").read_text()) for folder in sorted(RECORDINGS.glob("*/"))}
@@ -104,3 +108,43 @@ def test_sparse_detection_output(arm, locations, threshold):
     scores[1] = 0
     bottoms = [torch.randn(3, 1200 * locations), scores, priors, *(torch.rand(3, 600), torch.randn(3, 1200))[:arm]]
     torch.testing.assert_close(SparseDetectionOutput(layer)(*bottoms), layer(*bottoms))
+
+
+@pytest.mark.parametrize("dims", [None, [0, -1, 2], [1, -1, 2]])
+def test_the_heads_of_an_ssd_are_collected_natively(write, close, dims, guard_bands, no_fallback):
+    text = inputs(x=(1, 8, 9, 7)) + convolution("x", "a", 6) + convolution("x", "b", 10, "kernel_size: 3 stride: 2")
+    for name in "ab":
+        text += layer("Permute", name, f"{name}p", "permute_param { order: [0, 2, 3, 1] }")
+        kind, body = ("Reshape", f"reshape_param {{ shape {{ dim: {dims} }} }}") if dims else ("Flatten", "")
+        text += layer(kind, f"{name}p", f"{name}f", body)
+    net, x = Net(write(text + layer("Concat", "af bf", "y"))), torch.randn(3, 8, 6, 11)
+    tuned = net.optimized()
+    close(tuned(x)["y"], net(x)["y"])
+    assert len(tuned.program.steps) == 1 + bool(dims)
+
+
+def test_schedules_for_many_sizes_share_one_workspace(trunk, monkeypatch):
+    monkeypatch.setattr(region, "MAX_SCHEDULES", 4)
+    tuned = trunk.optimized()
+    for side in range(10, 20):
+        tuned(torch.zeros(1, 3, side, side))
+    first = tuned.program.steps[0].operation
+    assert len(first.schedules) == 4 and len(first.pool.idle) == 1
+
+
+def test_a_copy_outlives_the_original(trunk):
+    tuned, x = trunk.optimized(), torch.randn(1, 3, 21, 18)
+    expected = tuned(x)["both"]
+    copies = [copy.deepcopy(tuned), pickle.loads(pickle.dumps(tuned))]
+    del tuned
+    assert all(torch.equal(each(x)["both"], expected) for each in copies)
+
+
+def test_it_works_where_no_kernel_can_run(trunk, close, monkeypatch):
+    def refuse():
+        raise OSError("the system does not allow executable memory")
+
+    monkeypatch.setattr(runner, "_loop", refuse)
+    x = torch.randn(1, 3, 21, 18)
+    close(trunk.optimized()(x)["both"], trunk(x)["both"])
+    assert nms(torch.tensor([[0.0, 0, 1, 1]] * 2), 0.5).tolist() == [0]

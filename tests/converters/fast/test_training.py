@@ -84,3 +84,21 @@ def test_a_net_whose_input_size_only_the_first_batch_tells(tmp_path, tuned):
     assert first.step(**inputs) > first.step(**inputs)
     second.restore(first.snapshot(tmp_path / "snapshot"))
     assert [first.step(**inputs), first.step(**inputs)] == [second.step(**inputs), second.step(**inputs)]
+
+
+def test_a_layer_frozen_later_gets_no_gradient(make_solver, close):
+    solvers = make_solver(), make_solver(tuned=True)
+    for solver in solvers:
+        backward(solver)
+        solver.net.zero_grad()
+        solver.net.params["second"][0].requires_grad_(False)
+        backward(solver)
+    assert solvers[1].net.params["second"][0].grad is None
+    close(*(solver.net.params["first"][0].grad for solver in solvers), 1e-3)
+
+
+def test_two_forward_passes_may_precede_their_backward_passes(make_solver, close):
+    solvers = make_solver(), make_solver(tuned=True)
+    for solver in solvers:
+        (solver.objective(batch(0)) + solver.objective(batch(1))).backward()
+    close(*(solver.net.params["second"][0].grad for solver in solvers), 1e-3)

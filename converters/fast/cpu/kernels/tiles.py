@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from converters.fast.cpu import machine
@@ -82,32 +81,23 @@ def read_corner(table: Pointer, tile: Value) -> Corner:
     return Corner(*((table + tile * 3 + field).integer() for field in range(3)))
 
 
-@dataclass
 class PointLayout(Generic[Number]):
-    """A block of tiles at a scheme's points, as (cache lines of channels, tiles, points, channels of a line).
+    """A block of tiles at a scheme's points. The unit is a cache line of channels.
 
-    A transform then writes, and a product reads, at constant distances. Odd counts of tiles and points spread the
-    lines over all sets of the cache.
+    A small block is (lines, tiles, points), which keeps a transform's accesses close together. A `wide` one would then
+    have each line of a product on a page of its own, so it is (points, lines, tiles). Odd counts spread the lines over
+    all sets of the cache. There is room for one more point than the scheme has.
     """
 
-    scheme: Scheme
-    tiles: Number
-    channels: Number
-
-    @property
-    def tile_stride(self) -> int:
-        return (self.scheme.points + 1 | 1) * LINE  # with a spare point
-
-    @property
-    def line_stride(self) -> Number:
-        return (self.tiles | 1) * self.tile_stride
-
-    @property
-    def size(self) -> Number:
-        return ceil_divide(self.channels, LINE) * self.line_stride
+    def __init__(self, scheme: Scheme, wide: bool, tiles: Number, channels: Number) -> None:
+        self.side, self.wide, lines = scheme.side, wide, ceil_divide(channels, LINE)
+        self.tile_stride = LINE if wide else (scheme.points + 1 | 1) * LINE
+        self.line_stride: Number = (tiles if wide else tiles | 1) * self.tile_stride
+        self.point_stride: Number = (lines * tiles | 1) * LINE if wide else tiles * 0 + LINE
+        self.size: Number = self.point_stride * (scheme.points + 1) if wide else lines * self.line_stride
 
     def offset(self, channel: Number, tile: Number | int = 0, point: Number | int = 0) -> Number:
-        return channel // LINE * self.line_stride + channel % LINE + tile * self.tile_stride + point * LINE
+        return channel // LINE * self.line_stride + channel % LINE + tile * self.tile_stride + self.point_stride * point
 
 
 def row_of_pixels(x: Images, corner: Corner, row: Value, count: int, spacing: Value) -> Iterator[tuple[Pointer, Value]]:
@@ -138,15 +128,20 @@ def transform_tile(
             for channel in code.vectors(count):
                 points = chunk + layout.offset(channel, point=row * side)
                 for index, value in enumerate(multiply(matrix, [(pixel + channel).load() for pixel in pixels])):
-                    (points + index * LINE).store(value)
+                    (points + layout.point_stride * index).store(value)
         for channel in code.vectors(count):
-            transform_columns(code, matrix, side, chunk + layout.offset(channel))
+            transform_columns(code, matrix, layout, chunk + layout.offset(channel))
 
 
-def transform_columns(code: Code, matrix: Matrix, side: int, points: Pointer) -> None:
-    """Apply the matrix, in place, to each of the `side` columns of one vector's points."""
-    for column in code.loop(side * LINE, LINE):
-        places = [points + column + row * side * LINE for row in range(side)]
+def transform_columns(code: Code, matrix: Matrix, layout: PointLayout[Value], points: Pointer) -> None:
+    """Apply the matrix, in place, to each column of one vector's points."""
+    side, stride = layout.side, layout.point_stride
+    for column in code.loop(side):
+        places = [points + column * stride + stride * (row * side) for row in range(side)]
+        for place in (
+            places if layout.wide else ()
+        ):  # the next tile's points lie too far apart for the processor to foresee them
+            (place + layout.tile_stride).prefetch()
         values = multiply(matrix, [place.load() for place in places[: len(matrix[0])]])
         for place, value in zip(places, values, strict=False):
             place.store(value)

@@ -30,7 +30,7 @@ from converters.fast.cpu.machine import LINE
 from converters.fast.cpu.memory import Axes, Image
 from converters.fast.cpu.schedule import Schedule
 
-_CACHED = 400_000  # floats, of packed filters or of a block's points, that stay in the nearer caches
+_CACHED_FILTERS = 400_000  # floats of packed filters that stay in the nearer caches
 
 
 class _Scratch(Generic[Number]):
@@ -39,13 +39,13 @@ class _Scratch(Generic[Number]):
     The sums of each point overwrite the inputs of the point before it, which are still in the cache.
     """
 
-    def __init__(self, scheme: Scheme, block: Number, channels: Number) -> None:
-        self.layout: PointLayout[Number] = PointLayout(scheme, block, channels)
+    def __init__(self, scheme: Scheme, wide: bool, block: Number, channels: Number) -> None:
+        self.layout: PointLayout[Number] = PointLayout(scheme, wide, block, channels)
         self.zeros = 0  # read in place of pixels outside the input
         self.discarded = CHUNK  # written in place of pixels outside the output
         self.corners: Number = round_up(channels, LINE) + self.discarded  # of this block's tiles and the next one's
         self.sums: Number = self.corners + round_up(block * 6, LINE)
-        self.points: Number = self.sums + LINE
+        self.points: Number = self.sums + self.layout.point_stride
         self.size: Number = self.sums + self.layout.size
 
 
@@ -70,7 +70,7 @@ def _multiply(
     pace = ceil_divide(code.integer(panel), ceil_divide(tiles, rows))
     for first in code.loop(tiles, rows):
         ahead = filters[1] + inputs * (first // rows * pace)
-        for line in code.loop(lines_ahead[1], start=lines_ahead[0]):
+        for line in code.loop(lines_ahead[1], start=lines_ahead[0]) if layout.wide else ():
             for row in range(rows):
                 (points + layout.offset(line * LINE, first, 1) + row * stride).prefetch()
         for count in block_sizes(code, rows, tiles - first):
@@ -107,7 +107,7 @@ def _finish_tile(
     first, count = channels
     factor = 2 if pool else 1
     for channel in code.vectors(count):
-        transform_columns(code, scheme.outputs, scheme.side, sums + layout.offset(channel))
+        transform_columns(code, scheme.outputs, layout, sums + layout.offset(channel))
     pooled = Corner(corner.image, corner.row // factor, corner.column // factor)
     for row in code.loop(ceil_divide(y.height - pooled.row, spacing).at_most(scheme.tile // factor)):
         places = list(row_of_pixels(y._replace(start=y.start + first), pooled, row, scheme.tile // factor, spacing))
@@ -119,7 +119,9 @@ def _finish_tile(
 
         def outputs(line: Value, channel: Value) -> list[Value]:
             points = sums + layout.offset(channel, point=line * scheme.side)
-            return multiply(scheme.outputs, [(points + index * LINE).load() for index in range(scheme.side)])
+            return multiply(
+                scheme.outputs, [(points + layout.point_stride * index).load() for index in range(scheme.side)]
+            )
 
         for channel in code.vectors(count):
             values = outputs(row * factor, channel)
@@ -141,6 +143,7 @@ def _finish_tile(
 def _convolve(
     code: Code,
     scheme: Scheme,
+    wide: bool,
     vectors: int,
     unroll: int,
     pool: bool,
@@ -158,7 +161,7 @@ def _convolve(
 ) -> None:
     """A task is one block of tiles and one of `shares` parts of the outputs. A panel is so many `vectors`."""
     panel, factor = vectors * code.lanes, 2 if pool else 1
-    scratch = _Scratch(scheme, block, x.channels.at_least(y.channels))
+    scratch = _Scratch(scheme, wide, block, x.channels.at_least(y.channels))
     layout, zeros, corners = scratch.layout, code.scratch + scratch.zeros, code.scratch + scratch.corners
     points, sums = code.scratch + scratch.points, code.scratch + scratch.sums
     matrices = FilterLayout(code.integer(scheme.points), x.channels, code.integer(panel), spaced=True)
@@ -176,7 +179,7 @@ def _convolve(
         transform_tile(code, scheme.inputs, x, corner, grid.dilation, zeros, layout, points + tile * layout.tile_stride)
 
     lines = ceil_divide(x.channels, LINE)
-    pace = (layout.size > _CACHED // 4).choose(ceil_divide(lines, panels), 0)
+    pace = ceil_divide(lines, panels)
     for point in code.loop(scheme.points):
         # While the products keep the arithmetic busy, fetch where the results go and the next block's pixels.
         for tile in code.share(count * prefetch, point, scheme.points):
@@ -194,7 +197,14 @@ def _convolve(
             totals = [sums + layout.offset(index * panel + v * code.lanes, point=point) for v in range(vectors)]
             ahead = (index * pace, ((index + 1) * pace).at_most(lines))
             _multiply(
-                code, unroll, layout, points + point * LINE, (count, x.channels), (matrix, following), totals, ahead
+                code,
+                unroll,
+                layout,
+                points + point * layout.point_stride,
+                (count, x.channels),
+                (matrix, following),
+                totals,
+                ahead,
             )
     for tile in code.loop(count):
         _finish_tile(
@@ -219,8 +229,8 @@ def _blocking(
 ) -> tuple[int, int]:
     """Choose the tiles in a block, and the number of shares into which the outputs are cut."""
     # Every block reads all the filters. While they fit the cache that is cheap, and small blocks stay there too.
-    largest = 12 if points * inputs * panels * panel <= _CACHED else 30
-    largest *= 2 if machine.lanes() == LINE else 1  # wider vectors use up the filters faster
+    small, large = (24, 60) if machine.lanes() == LINE else (12, 36)  # wider vectors use up the filters faster
+    largest = small if points * inputs * panels * panel <= _CACHED_FILTERS else large
 
     def time(blocking: tuple[int, int]) -> float:
         """The unit is one tile's product with one panel. Loading a panel costs 8, and transforming a tile 1/2."""
@@ -251,14 +261,16 @@ def convolve(
     tiles, panel = x.shape[0] * grid.rows * grid.columns, vectors * machine.lanes()
     panels = ceil_divide(y.channels, panel)
     block, shares = _blocking(tiles, scheme.points, x.channels, panel, panels, block_rows(vectors), schedule.threads)
+    wide = max(x.channels, y.channels) > 128
     schedule.launch(
         _convolve,
         scheme,
+        wide,
         vectors,
         1 if x.channels % 4 else 4,
         unpooled is not None,
         tasks=ceil_divide(tiles, block) * shares,
-        scratch=_Scratch(scheme, block, max(x.channels, y.channels)).size,
+        scratch=_Scratch(scheme, wide, block, max(x.channels, y.channels)).size,
         x=x,
         y=y,
         filters=filters.values,

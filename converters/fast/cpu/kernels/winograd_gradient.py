@@ -28,9 +28,9 @@ from converters.fast.cpu.schedule import Schedule
 class _Scratch(Generic[Number]):
     """The offsets of the parts of a thread's scratch memory, and its size."""
 
-    def __init__(self, scheme: Scheme, block: Number, inputs: Number, outputs: Number, panel: int) -> None:
-        self.input_layout: PointLayout[Number] = PointLayout(scheme, block, inputs)
-        self.output_layout: PointLayout[Number] = PointLayout(scheme, block, outputs)
+    def __init__(self, scheme: Scheme, wide: bool, block: Number, inputs: Number, outputs: Number, panel: int) -> None:
+        self.input_layout: PointLayout[Number] = PointLayout(scheme, wide, block, inputs)
+        self.output_layout: PointLayout[Number] = PointLayout(scheme, wide, block, outputs)
         self.outputs: Number = outputs
         self.panel = panel
         self.zeros, self.corners = 0, CHUNK  # the corners are those of this block's tiles and the next one's
@@ -87,6 +87,7 @@ def _accumulate(
 def _weight_gradient(
     code: Code,
     scheme: Scheme,
+    wide: bool,
     vectors: int,
     *,
     x: Images,
@@ -102,7 +103,7 @@ def _weight_gradient(
 
     The result is (parts, inputs, outputs, taps).
     """
-    scratch = _Scratch(scheme, block, input_span, output_span, vectors * code.lanes)
+    scratch = _Scratch(scheme, wide, block, input_span, output_span, vectors * code.lanes)
     zeros, corners = code.scratch + scratch.zeros, code.scratch + scratch.corners
     part, spans, input_spans = code.task % result.batch, code.task // result.batch, ceil_divide(x.channels, input_span)
     first_input, first_output = spans % input_spans * input_span, spans // input_spans * output_span
@@ -146,8 +147,9 @@ def weight_gradient(schedule: Schedule, x: Image, dy: Image, scheme: Scheme, pad
     grid = Grid(*(tiles_along(scheme, length, dilation) for length in dy.size), dilation, *pad)  # type: ignore[call-arg]
     tiles, vectors = x.shape[0] * grid.rows * grid.columns, panel_vectors(x.channels)
     panel = vectors * machine.lanes()
-    # Wider spans transform each tile less often, but their sums leave the cache.
-    span, block = (128, 64) if min(x.channels, dy.channels) > 64 and tiles > 64 else (96, 32)
+    # Wider spans transform each tile less often, but their sums leave the cache, and there are fewer to share out.
+    wide = max(x.channels, dy.channels) > 96
+    span, block = (256 if schedule.threads <= 4 else 128, 64) if wide else (96, 32)
     input_span = round_up(min(span, x.channels), panel)
     output_span = round_up(min(span, dy.channels), LINE)
     spans = ceil_divide(x.channels, input_span) * ceil_divide(dy.channels, output_span)
@@ -156,9 +158,10 @@ def weight_gradient(schedule: Schedule, x: Image, dy: Image, scheme: Scheme, pad
     schedule.launch(
         _weight_gradient,
         scheme,
+        wide,
         vectors,
         tasks=spans * parts,
-        scratch=_Scratch(scheme, block, input_span, output_span, panel).size,
+        scratch=_Scratch(scheme, wide, block, input_span, output_span, panel).size,
         x=x,
         dy=dy,
         result=result,
