@@ -20,7 +20,7 @@ from converters.fast.passes.folding import affine_terms
 from converters.fast.passes.fusion import Convolution, Rectified, ScaledNorm, is_halving_pool
 from converters.fast.passes.heads import Heads
 from converters.layers import activation, arithmetic, linear, normalization, pooling, shape
-from converters.layers.affine_batch_norm import PspBatchNorm
+from converters.layers.affine_batch_norm import NvidiaBatchNorm, PspBatchNorm, SegNetBatchNorm
 
 F = TypeVar("F", bound=Callable[..., Any])
 ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.Hardtanh, nn.LeakyReLU, nn.PReLU, activation.SharedPReLU)
@@ -159,10 +159,9 @@ def _terms(operation: Any) -> Sequence[Tensor]:
     return (norm[0] * scale[0], norm[1] * scale[0] + scale[1]) if norm and scale else ()
 
 
+@_lowers(normalization.BatchNorm, suits=lambda layer, _: affine_terms(layer))
 @_lowers(
-    normalization.BatchNorm,
-    PspBatchNorm,
-    suits=lambda layer, backward: affine_terms(layer) and not (backward and isinstance(layer, PspBatchNorm)),
+    PspBatchNorm, SegNetBatchNorm, NvidiaBatchNorm, suits=lambda layer, backward: not backward and affine_terms(layer)
 )
 def _affine(builder: Builder, operation: Any, x: Image, epilogue: Epilogue = _NO_EPILOGUE) -> Image:
     """Lower a step that is one factor and one term for each channel."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from converters.fast.passes.fusion import is_channel_scale
 from converters.fast.passes.plan import Plan
-from converters.layers.affine_batch_norm import PspBatchNorm
+from converters.layers.affine_batch_norm import NvidiaBatchNorm, PspBatchNorm, SegNetBatchNorm
 from converters.layers.arithmetic import Scale
 from converters.layers.normalization import BatchNorm
 
@@ -21,6 +21,11 @@ def affine_terms(operation: object) -> tuple[Tensor, Tensor] | None:
     if isinstance(operation, PspBatchNorm) and (operation.frozen or not operation.training):
         factor = operation.weight * (operation.variance + operation.eps).rsqrt()
         return factor.flatten(), (operation.bias - operation.mean * factor).flatten()
+    if isinstance(operation, SegNetBatchNorm) and not operation.normalizes:
+        return operation.weight.flatten(), operation.bias.flatten()
+    if isinstance(operation, NvidiaBatchNorm) and not operation.training and (scale := affine_terms(operation.affine)):
+        factor = scale[0] * (operation.variance + operation.eps).rsqrt()
+        return factor, scale[1] - operation.mean * factor
     if isinstance(operation, Scale) and is_channel_scale(operation) and operation.weight is not None:
         return operation.weight, torch.zeros_like(operation.weight) if operation.bias is None else operation.bias
     return None

@@ -140,11 +140,14 @@ def test_a_copy_outlives_the_original(trunk):
     assert all(torch.equal(each(x)["both"], expected) for each in copies)
 
 
-def test_it_works_where_no_kernel_can_run(trunk, close, monkeypatch):
+def test_it_works_where_no_kernel_can_run(trunk, close, monkeypatch, request):
     def refuse():
         raise OSError("the system does not allow executable memory")
 
     monkeypatch.setattr(runner, "_loop", refuse)
+    runner.kernels_work.cache_clear()
+    request.addfinalizer(runner.kernels_work.cache_clear)
     x = torch.randn(1, 3, 21, 18)
-    close(trunk.optimized()(x)["both"], trunk(x)["both"])
+    with pytest.warns(UserWarning, match="executable memory"):
+        close(trunk.optimized()(x)["both"], trunk(x)["both"])
     assert nms(torch.tensor([[0.0, 0, 1, 1]] * 2), 0.5).tolist() == [0]
