@@ -137,12 +137,12 @@ def multibox_loss(
 
     found = Variable(code.integer(0))
     for row in code.loop(rows):
-        label = labels + row * _LABEL_FIELDS
-        usable = (label + _DIFFICULT).scalar().equals(0) | (layer.use_difficult > 0)
-        with code.when(usable & (label + _IMAGE).scalar().equals(code.task.to_float())):
+        fields = labels + row * _LABEL_FIELDS
+        usable = (fields + _DIFFICULT).scalar().equals(0) | (layer.use_difficult > 0)
+        with code.when(usable & (fields + _IMAGE).scalar().equals(code.task.to_float())):
             for side in range(4):
-                (boxes + found.get() * 4 + side).store((label + _CORNERS + side).scalar())
-            (box_classes + found.get()).store((label + _CLASS).scalar().to_integer().at_most(layer.classes - 1))
+                (boxes + found.get() * 4 + side).store((fields + _CORNERS + side).scalar())
+            (box_classes + found.get()).store((fields + _CLASS).scalar().to_integer().at_most(layer.classes - 1))
             found.set(found.get() + 1)
     match(
         code,
