@@ -20,7 +20,18 @@ def detect(
         tuple[int, int] | None, Option(metavar="W H", help="The size of a tile at zoom 1. Default: the run's.")
     ] = None,
     draw: Annotated[bool, Option(help="Write pictures and videos with the boxes.")] = True,
-    attention: Annotated[bool, Option("--attention", help="Also picture the attention maps.")] = False,
+    attention: Annotated[bool, Option("--attention", help="Also draw the net's attention maps.")] = False,
+    track: Annotated[
+        bool, Option("--track", help="Follow the vehicles in a video, and count the distinct ones.")
+    ] = False,
+    line: Annotated[
+        tuple[float, float, float, float] | None,
+        Option(
+            metavar="X1 Y1 X2 Y2",
+            help="Track, and count the vehicles that cross this line. It is given in the first frame's pixels, and "
+            "stays on its place on the ground.",
+        ),
+    ] = None,
     weights: Annotated[Path | None, Option(help="For a prototxt: its caffemodel. Default: the one beside it.")] = None,
     labels: Annotated[Path | None, Option(help="For a prototxt: its labelmap.prototxt.")] = None,
     mean: Annotated[
@@ -54,4 +65,4 @@ def detect(
         detector.preprocessing = detector.preprocessing.with_tile(frame)
     if threshold is not None:
         detector.threshold = threshold
-    raise Exit(detect_footage(detector, source, out, draw, attention))
+    raise Exit(detect_footage(detector, source, out, draw, attention, track, line))

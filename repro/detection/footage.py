@@ -2,10 +2,12 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from rich.console import Console
@@ -15,7 +17,7 @@ from converters.files import writing
 from repro.data.dataset import Detections
 from repro.data.drawing import draw_boxes, encode_jpeg
 from repro.data.images import image_size, images_at_once, read_image
-from repro.data.video import Frame, read_frames, video_facts
+from repro.data.video import Frame, VideoFacts, read_frames, video_facts
 from repro.data.video_writer import VideoWriter
 from repro.detection.attention import attention_blobs, attention_view
 from repro.detection.detector import Detector, Find
@@ -25,10 +27,28 @@ from repro.detection.results_folder import ResultsFolder, claim_results_folder
 from repro.detection.sources import Source, find_sources
 from repro.errors import ReproError
 
+if TYPE_CHECKING:
+    from repro.detection.video_tracks import VideoTracks
+
 Pictures = dict[str, bytes]  # JPEG files, by their path in the results folder
 
 
-def detect_footage(detector: Detector, source: Path, out: Path, draw: bool = True, attention: bool = False) -> int:
+class _Options(NamedTuple):
+    draw: bool
+    attention: bool
+    track: bool
+    line: Sequence[float] | None
+
+
+def detect_footage(
+    detector: Detector,
+    source: Path,
+    out: Path,
+    draw: bool = True,
+    attention: bool = False,
+    track: bool = False,
+    line: Sequence[float] | None = None,
+) -> int:
     """Do all that `uav-repro detect` does with a loaded detector, and return the command's exit status.
 
     That is 1 if a file could not be read (it is reported, and the rest go on), and 128 plus the signal's number after
@@ -37,10 +57,13 @@ def detect_footage(detector: Detector, source: Path, out: Path, draw: bool = Tru
     if attention:
         attention_blobs(detector)
     sources, others, errors = find_sources(source)
+    options = _Options(draw, attention, track or bool(line), line)
+    if options.track:
+        _require_tracking(source, sources)
     with claim_results_folder(out, source, {each.name: each.path for each in sources}) as folder, Interrupts() as stop:
         if others:
             _note(f"{source}: skipped {others} file(s) that are neither image nor video")
-        job = _Job(detector, folder, stop, draw, attention)
+        job = _Job(detector, folder, stop, options)
         for error in errors:
             job.report_unreadable(error)
         try:
@@ -52,7 +75,9 @@ def detect_footage(detector: Detector, source: Path, out: Path, draw: bool = Tru
             sys.stderr.write(detector.zooms_used.summary())
             if not stop.received:
                 folder.drop_superseded()
-            print(f"{job.report.summary()}; results are in {out}")
+            print(f"{job.report.summary()}; results are in {out}", *job.track_counts, sep="\n")
+            if not options.track and any(each.is_video for each in sources):
+                _note("A vehicle is counted in every frame that shows it; --track counts the distinct ones.")
         if folder.earlier:
             _note(f"the results that {out} held before are now in {folder.earlier}")
         if stop.received:
@@ -64,14 +89,20 @@ def detect_footage(detector: Detector, source: Path, out: Path, draw: bool = Tru
     return int(job.unreadable > 0)
 
 
+def _require_tracking(source: Path, sources: list[Source]) -> None:
+    if not any(each.is_video for each in sources):
+        raise ReproError(f"{source}: --track and --line need a video, since images have no order in time")
+    if not find_spec("norfair"):
+        raise ReproError("--track and --line need a tracker: pip install 'uav-repro[track]'")
+
+
 class _Job:
     """One run of `detect`. Other threads decode and detect; only the calling one writes."""
 
-    def __init__(
-        self, detector: Detector, folder: ResultsFolder, stop: Interrupts, draw: bool, attention: bool
-    ) -> None:
-        self.detector, self.folder, self.stop, self.draw, self.attention = detector, folder, stop, draw, attention
-        self.report = Report(folder.scratch, folder.path, detector.classes)
+    def __init__(self, detector: Detector, folder: ResultsFolder, stop: Interrupts, options: _Options) -> None:
+        self.detector, self.folder, self.stop, self.options = detector, folder, stop, options
+        self.report = Report(folder.scratch, folder.path, detector.classes, options.track, bool(options.line))
+        self.track_counts: list[str] = []  # in words, for each video
         console = Console(stderr=True)
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         self.progress = Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=2)
@@ -142,7 +173,7 @@ class _Job:
             return error.with_traceback(None)
         found = self.detector.counted(find(image))
         pictures = self._attention(source, image)
-        if self.draw:
+        if self.options.draw:
             pictures[f"boxes/{source.name}.jpg"] = encode_jpeg(self._draw(image, found))
         return found, pictures
 
@@ -153,22 +184,38 @@ class _Job:
             return self.report_unreadable(error)
         task = self.progress.add_task("video", total=facts.frames or None)
         name, scratch = f"boxes/{source.name}.mp4", self.folder.scratch / "video.mp4"
-        files, done = {}, 0
-        with writing(self.folder.path / name), ExitStack() as stack:
-            writer = stack.enter_context(VideoWriter(scratch, facts.rate)) if self.draw else None
+        files: dict[str, Path] = {name: scratch} if self.options.draw else {}
+        done = 0
+        with writing(self.folder.path / (name if self.options.draw else "")), ExitStack() as stack:
+            writer = stack.enter_context(VideoWriter(scratch, facts.rate)) if self.options.draw else None
+            tracks = self._tracks(source, facts, stack, files) if self.options.track else None
             for frame, found in self.stop.until_stopped(self._video_results(source)):
                 if not done:
-                    files = self._staged(self._attention(source, frame.pixels))
-                self.report.add(source.name, frame.number, float(frame.seconds), found)
+                    files |= self._staged(self._attention(source, frame.pixels))
+                if tracks:
+                    tracks.add(frame, found, self.options.draw)
+                else:
+                    self.report.add(source.name, frame.number, float(frame.seconds), found)
+                    if writer:
+                        self._draw(frame.pixels, found)
                 if writer:
-                    self._draw(frame.pixels, found)
                     writer.write(frame)
                 done += 1
                 self.progress.advance(task)
+            if tracks and done:
+                self.track_counts.append(tracks.finish())
         if done:
-            self._finish_input(files | ({name: scratch} if self.draw else {}))
+            self._finish_input(files)
             if self.stop.received and done < facts.frames:
                 self.stopped_in = f"{done:,} of the {facts.frames:,} frames of {source.name}"
+
+    def _tracks(self, source: Source, facts: VideoFacts, stack: ExitStack, files: dict[str, Path]) -> "VideoTracks":
+        """Start tracking a video. Its MOTChallenge file is added to `files`, and stays open as long as `stack`."""
+        from repro.detection.video_tracks import VideoTracks  # the tracker is an optional dependency
+
+        scratch = files[f"tracks/{source.name}.txt"] = self.folder.scratch / "mot.txt"
+        mot = stack.enter_context(scratch.open("w", newline=""))
+        return VideoTracks(source.name, facts, self.detector.threshold, self.options.line, self.report, mot)
 
     def _video_results(self, source: Source) -> Iterator[tuple[Frame, Detections]]:
         in_flight: deque[Frame] = deque()
@@ -188,7 +235,7 @@ class _Job:
             self.report_unreadable(error)
 
     def _attention(self, source: Source, image: np.ndarray) -> Pictures:
-        if not self.attention:
+        if not self.options.attention:
             return {}
         return {f"attention/{source.name}.jpg": encode_jpeg(attention_view(self.detector, image))}
 

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -42,28 +43,38 @@ class _Table:
 class Report:
     """Writes its files into `scratch`. Errors name them as in `out`, the folder that the user knows."""
 
-    def __init__(self, scratch: Path, out: Path, classes: Sequence[str]) -> None:
-        self.scratch, self.out, self.classes = scratch, out, classes
+    def __init__(self, scratch: Path, out: Path, classes: Sequence[str], track: bool, line: bool) -> None:
+        self.scratch, self.out, self.classes, self.track = scratch, out, classes, track
         self.tables: dict[str, _Table] = {}
-        self.json = RowWriter(self.table("detections.json"), classes)
-        self.csv, self.counts = self.table("detections.csv"), self.table("counts.csv")
-        self.csv.write(csv_text([("file", "frame", "label", "score", "x", "y", "width", "height")]))
-        self.counts.write(csv_text([("file", "frame", "seconds", *classes, "total")]))
+        self.json = RowWriter(self._table("detections.json"), classes)
+        box = ("x", "y", "width", "height")
+        self.csv = self._table("detections.csv", "file", "frame", "label", "score", *box, *["track"] * track)
+        self.counts = self._table("counts.csv", "file", "frame", "seconds", *classes, "total")
+        if track:
+            columns = ("file", "track", "label", "first_frame", "last_frame", "detections", "moved")
+            self.tracks = self._table("tracks.csv", *columns)
+        if line:
+            self.crossings = self._table("crossings.csv", "file", "frame", "seconds", "track", "label", "direction")
         self.frames = self.boxes = self.most_boxes = 0
         # The plot shows every `stride`-th frame's counts; the stride doubles whenever this list is full.
         self.history: list[np.ndarray] = []
         self.stride = 1
 
-    def table(self, name: str) -> io.StringIO:
-        """Start another file, and return the stream that its text goes to."""
-        self.tables[name] = _Table(self.scratch / name, self.out / name)
-        return self.tables[name].pending
+    def _table(self, name: str, *columns: str) -> io.StringIO:
+        """Start a file, and return the stream that its text goes to."""
+        table = self.tables[name] = _Table(self.scratch / name, self.out / name)
+        table.pending.write(csv_text([columns] if columns else []))
+        return table.pending
 
-    def add(self, file: str, frame: int, seconds: float, found: Detections) -> None:
+    def add(self, file: str, frame: int, seconds: float, found: Detections, ids: Sequence[int] = ()) -> None:
+        """Add a frame's rows. `ids` are the detections' tracks, with 0 for none."""
         boxes, scores = sized_boxes(found.boxes, 2), found.scores.astype(float).round(5).tolist()
         self.json.add({"image_id": Path(file).stem, "file": file, "frame": frame}, found.labels, boxes, scores)
-        rows = list(zip([self.classes[label - 1] for label in found.labels], scores, boxes, strict=True))
-        self.csv.write(csv_text((file, frame, label, score, *box) for label, score, box in rows))
+        names = [self.classes[label - 1] for label in found.labels]
+        rows = [[file, frame, name, score, *box] for name, score, box in zip(names, scores, boxes, strict=True)]
+        if self.track:
+            rows = [[*row, number or ""] for row, number in zip_longest(rows, ids)]
+        self.csv.write(csv_text(rows))
         counts = np.bincount(found.labels, minlength=len(self.classes) + 1)[1:]
         self.counts.write(csv_text([(file, frame, round(seconds, 3), *counts.tolist(), len(rows))]))
         if self.frames % self.stride == 0:

@@ -12,8 +12,9 @@ from filelock import FileLock, Timeout
 from converters.files import flush_to_disk, is_clutter, scratch_path, writing
 from repro.errors import ReproError
 
-TABLES = ("detections.json", "detections.csv", "counts.csv", "counts.png")
-_PER_INPUT = {"boxes": (".jpg", ".mp4"), "attention": (".jpg",)}  # each subfolder, with what it adds to an input's name
+TABLES = ("detections.json", "detections.csv", "counts.csv", "counts.png", "tracks.csv", "crossings.csv")
+# Each subfolder, with what it adds to an input's name.
+_PER_INPUT = {"boxes": (".jpg", ".mp4"), "attention": (".jpg",), "tracks": (".txt",)}
 _INPUTS = ".uav-repro-detect"  # JSON: each input's name, with its size and time of change. Release 0.1.0 left it empty.
 _LOCK = ".uav-repro-detect.lock"
 

@@ -41,7 +41,7 @@ def paint(scene: Scene) -> np.ndarray:
     if scene.light == "night":
         image = cv2.add(image, _headlights(scene))
     for vehicle in scene.vehicles:
-        _paint_vehicle(image, vehicle)
+        paint_vehicle(image, vehicle)
     for tree in trees:
         paint_tree(image, tree, sun, random)
 
@@ -79,7 +79,7 @@ def _cast_shadow(shadows: np.ndarray, vehicle: Vehicle, sun: np.ndarray) -> None
             fill_between(shadows, base, tip, FULL)
 
 
-def _paint_vehicle(image: np.ndarray, vehicle: Vehicle) -> None:
+def paint_vehicle(image: np.ndarray, vehicle: Vehicle) -> None:
     parts = MODELS[vehicle.kind].parts
     colours = [part.colour if isinstance(part.colour, tuple) else shade(vehicle.paint, part.colour) for part in parts]
     tops = _outlines(vehicle, vehicle.pose[2])

@@ -73,7 +73,9 @@ def plan_scene(seed: int) -> Scene:
 def _camera(random: Random, view: str, centre: float) -> np.ndarray:
     along_axis = {"bird": random.choice([0, 90]), "front": 90, "side": 0}[view] + random.choice([0, 180])
     spread = 45 if view == "bird" and random.random() < 0.3 else 10
-    camera = _pose(0, 0, math.radians(along_axis + random.uniform(-spread, spread)), random.uniform(0.92, 1.15))[:, :2]
+    camera = pose_matrix(0, 0, math.radians(along_axis + random.uniform(-spread, spread)), random.uniform(0.92, 1.15))[
+        :, :2
+    ]
     if view != "bird":  # the ground is foreshortened, and what is high leans up the image
         camera[:2, 1] *= 0.8
         camera[2] = 0, -0.6
@@ -81,7 +83,7 @@ def _camera(random: Random, view: str, centre: float) -> np.ndarray:
     return camera
 
 
-def _pose(u: float, v: float, heading: float, scale: float) -> np.ndarray:
+def pose_matrix(u: float, v: float, heading: float, scale: float) -> np.ndarray:
     cos, sin = scale * math.cos(heading), scale * math.sin(heading)
     return np.array([[cos, sin, 0, 0], [-sin, cos, 0, 0], [0, 0, scale, 0], [u, v, 0, 1]])
 
@@ -94,7 +96,7 @@ def _place(scene: Scene, kind: str, taken: list[tuple[float, ...]], random: Rand
         reach = (scale * model.length / 2 + 2, 8 if model.length < 30 else 11)[:: -1 if quarter_turns % 2 else 1]
         if any(abs(u - other[0]) < reach[0] + other[2] and abs(v - other[1]) < reach[1] + other[3] for other in taken):
             continue
-        pose = _pose(u, v, quarter_turns * math.pi / 2 + random.uniform(-0.06, 0.06), scale) @ scene.camera
+        pose = pose_matrix(u, v, quarter_turns * math.pi / 2 + random.uniform(-0.06, 0.06), scale) @ scene.camera
         tops = model.points @ pose[:3] + pose[3]
         points = np.vstack([tops, tops - model.points[:, 2:] * pose[2]])
         left, top, right, bottom = box = tuple(np.append(points.min(0), points.max(0)).round(1).tolist())

@@ -23,7 +23,9 @@ from repro.data.dataset import Detections
 from repro.data.video import read_frames
 from repro.detection import footage
 from repro.detection.footage import detect_footage
+from repro.detection.pipeline import parallel_map
 from repro.detection.sources import find_sources
+from repro.detection.zoom_following import ZoomsUsed
 
 TESTS = Path(__file__).parents[1]
 RUN, FAULTS = TESTS / "training/format_1", TESTS / "data/video_faults"
@@ -32,7 +34,7 @@ RUN, FAULTS = TESTS / "training/format_1", TESTS / "data/video_faults"
 class OneBox:
     """A detector that finds one box in every frame, and first calls `before` with the number of frames so far."""
 
-    classes, frames_at_once = ("car",), 1
+    classes, threshold, frames_at_once, zooms_used = ("car",), 0.5, 1, ZoomsUsed()
 
     def __init__(self, before=lambda number: None):
         self.before, self.frames = before, 0
@@ -41,6 +43,12 @@ class OneBox:
         self.before(self.frames)
         self.frames += 1
         return Detections(np.float32([[10, 20, 40, 36]]), np.array([1]), np.float32([0.9]))
+
+    def counted(self, found):
+        return found
+
+    def map(self, work, items, at_once):
+        return parallel_map(lambda item: work(item, self), items, at_once)
 
     def stream(self, frames):
         return ((frame, self(frame)) for frame in frames)
