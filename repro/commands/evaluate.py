@@ -20,6 +20,10 @@ def evaluate(
         Path | None,
         Option(metavar="FILE.json", help="With RUN: write its detections here. Without: score the ones in this file."),
     ] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write precision-recall curves, a confusion matrix and the worst failures here."),
+    ] = None,
     one_class: options.OneClass = False,
     tile: options.Tile = True,
     zoom: options.Zoom = None,
@@ -43,6 +47,10 @@ def evaluate(
     from repro.evaluation.detections_file import read_detections
     from repro.evaluation.score import score
 
+    if out:
+        from repro.evaluation import failure_report
+
+        failure_report.require_writable(out)
     if run is not None:
         from repro.detection.datasets import detect_test_split, without_training_images
         from repro.detection.detector import Detector
@@ -63,11 +71,15 @@ def evaluate(
         raise ReproError("give a run folder, or --detections FILE.json to score")
     if resamples is None:
         resamples = 0 if sum(len(each.scores) for each in found) > 1_000_000 else 200
-    result = score(dataset, found, own_threshold if threshold is None else threshold, resamples)
+    threshold = own_threshold if threshold is None else threshold
+    result = score(dataset, found, threshold, resamples)
     if as_json:
         print(summary.as_json(result))
     else:
         summary.print_summary(dataset, result)
+    if out:
+        failure_report.write_failure_report(out, dataset, found, threshold, result)
+        print(f"Curves, confusions and the worst failures are in {out}", file=sys.stderr)
 
 
 def _keep(path: Path, dataset: "Dataset", found: list["Detections"]) -> None:
