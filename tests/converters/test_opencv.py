@@ -91,10 +91,10 @@ def test_reorg(make_net):
     ],
 )
 def test_yolo_decoding(kind, fields, section, make_net):
-    """OpenCV's layers give every cell's box and scores, so here nothing is suppressed either."""
-    fields += " num_classes: 3 num_box: 2 biases: [1, 2, 3, 1.5] nms_threshold: 1 confidence_threshold: 0.3 }"
+    """The boxes are too small to overlap, since OpenCV suppresses by another rule."""
+    fields += " num_classes: 3 num_box: 2 biases: [0.1, 0.2, 0.3, 0.05] nms_threshold: 1 confidence_threshold: 0.3 }"
     net, x = make_net(inputs(x=(1, 16, 5, 5)), layer(kind, body=fields)), torch.randn(1, 16, 5, 5)
-    cells = torch.tensor(in_darknet(f"{section}\nclasses=3\nnum=2\nanchors=1,2,3,1.5\nthresh=0\nnms_threshold=0", x))
+    cells = torch.tensor(in_darknet(f"{section}\nclasses=3\nnum=2\nanchors=0.1,0.2,0.3,0.05\nthresh=0", x))
     scores, labels = cells[:, 5:].max(1)
     order = scores.argsort(descending=True)[: (scores > 0.3).sum()]
     found, centres, sizes = DetectionRows.of(net(x)["y"]), cells[order, :2], cells[order, 2:4]
