@@ -37,7 +37,7 @@ def draw(graph: Graph, path: Path, start: Sequence[str] = ()) -> None:
     for node in _between(graph, start):
         if len(node.tops) == 1 and node.tops == node.bottoms and node.tops[0] in sources:
             box = sources[node.tops[0]][0]
-            boxes[box][0].append(_describe(node))
+            boxes[box][0][2:] = [" + ".join([*boxes[box][0][2:], _describe(node)])]
         else:
             colour = _WEIGHTED if node.blobs else _JOINING if len(node.bottoms) > 1 else _PLAIN
             box = add_box([node.name, _describe(node)], colour, node.bottoms)

@@ -37,6 +37,7 @@ class DetectionOutput(nn.Module):
     eta: float
     top_k: int | None
     keep_top_k: int | None
+    clip: bool = False
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -54,7 +55,8 @@ class DetectionOutput(nn.Module):
             scores = torch.where(rejected, (torch.arange(self.classes, device=conf.device) == 0).to(conf.dtype), scores)
         if arm_loc is not None:
             anchors = decode_boxes(arm_loc.reshape(*grid, 1, 4) * variances, anchors, self.code)
-        return decode_boxes(loc.reshape(*grid, -1, 4) * variances, anchors, self.code), scores
+        boxes = decode_boxes(loc.reshape(*grid, -1, 4) * variances, anchors, self.code)
+        return boxes.clamp(0, 1) if self.clip else boxes, scores
 
     def select(self, image: int, boxes: Tensor, scores: Tensor) -> Tensor:
         """Threshold and suppress one image's boxes, and return the (K, 7) rows of those that are left."""
@@ -143,6 +145,7 @@ def detection_output(layer: Layer) -> Translation:
         return raster_yolo_output(layer)
     layer.require(len(layer.shapes) >= 3, "needs offsets, scores and priors as bottoms")
     layer.require(not param.HasField("nms_threshold"), "nms_threshold belongs inside nms_param")
+    layer.refuse(param, "normalized_bbox")
     layer.require(0 < param.nms_param.eta <= 1, "eta must be above 0 and at most 1")
     check_priors(layer, param.num_classes, 1 if param.share_location else param.num_classes, arm=3)
     threshold, top_k = optional(param, "confidence_threshold"), optional(param.nms_param, "top_k")
@@ -158,6 +161,7 @@ def detection_output(layer: Layer) -> Translation:
         eta=param.nms_param.eta,
         top_k=None if top_k is None or top_k < 0 else top_k,
         keep_top_k=None if param.keep_top_k < 0 else param.keep_top_k,
+        clip=param.clip,
     )
     fits = len(_falling_thresholds(param.nms_param.nms_threshold, param.nms_param.eta)) <= _MOST_ETA_STEPS
     return Translation(build, [(1, 1, 1, 7)], onnx_form=OnnxDetectionOutput if fits else None, discrete=True)

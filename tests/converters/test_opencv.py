@@ -55,6 +55,17 @@ def test_proposals(make_net, write):
     assert_matches(net(**feed)["y"], in_opencv(theirs, **feed))
 
 
+def test_opencvs_own_clip_in_detection_output(make_net):
+    priors = layer("PriorBox", "x x", "priors", "prior_box_param { min_size: 3 variance: 0.2 }")
+    fields = "num_classes: 2 code_type: CENTER_SIZE keep_top_k: 9 nms_param { nms_threshold: 0.6 top_k: 9 } clip: 1"
+    output = layer("DetectionOutput", "loc conf priors", "y", f"detection_output_param {{ {fields} }}")
+    net = make_net(inputs(x=(1, 1, 3, 3), loc=(1, 36), conf=(1, 18)), priors, output)
+    feed = {name: torch.rand(shape) for name, shape in net.inputs.items()}
+    rows = net(**feed)["y"]
+    assert rows.shape[2] > 1 and rows[..., 3:].min() == 0
+    assert_matches(rows, in_opencv(net.path, **feed)[:, :, : rows.shape[2]])
+
+
 def test_dropout_without_scale_train(make_net):
     net = make_net(inputs(x=(1, 4)), layer("Dropout", body="dropout_param { dropout_ratio: 0.3 scale_train: false }"))
     x = torch.randn(1, 4)

@@ -2,10 +2,11 @@
 
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 import torch
-from typer.testing import CliRunner
+from safetensors.torch import save_file, save_model
 
 from converters import __version__, prototxt2torch
 from converters.export.source import import_model
@@ -23,19 +24,6 @@ class Double(nn.Module):
 
 register_layer("Double")(lambda layer: partial(Double))
 """
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def invoke(arguments, error=None):
-        result = CliRunner().invoke(prototxt2torch.app, ["net.prototxt", *arguments.split()], catch_exceptions=False)
-        assert result.exit_code == bool(error), result.output
-        assert not error or (error in result.stderr and result.stderr.count("\n") == 1), result.stderr
-        return result.stdout
-
-    return invoke
 
 
 @pytest.fixture
@@ -133,3 +121,93 @@ def test_outputs_without_a_finite_value_are_not_called_checked(run, write):
 
 def test_version(run):
     assert run("--version") == f"prototxt2torch {__version__}\n"
+
+
+def test_output_drops_layers_that_are_unknown(run, write, tmp_path):
+    write(
+        inputs(x=(1, 2), label=(1,)),
+        layer("ReLU", "x", "head"),
+        layer("Decoder", "head label", "y", "own_param { n: 1 }"),
+    )
+    run("-o out", error="unknown layer type")
+    run("-o out --output y", error="unknown layer type")
+    run("-o out --output head --input-shape label=3")
+    assert import_model(tmp_path / "out").load()(torch.tensor([[-1.0, 2]]))["head"].tolist() == [[0, 2]]
+
+
+def test_an_input_that_no_output_needs_is_optional(run, write, tmp_path):
+    write(inputs(x=(1,), label=(1,)), layer("ReLU"), layer("Silence", "label", "", name="silence"))
+    run("-o out --onnx")
+    assert import_model(tmp_path / "out").load()(torch.ones(1))["y"] == 1
+
+
+TUNED = (
+    inputs(x=(4, 2, 3, 3))
+    + layer("ReLU", "x", "x", name="a_b")
+    + convolution("x", "a/b", body="param { name: 'w' }")
+    + layer("BatchNorm", "a/b", "a/b", name="class")
+    + convolution("a/b", "a-b", body="param { name: 'w' }")
+    + layer("BatchNorm", "a-b", "y", "batch_norm_param { scale_bias: true }")
+)
+
+
+def save_copies(model, path):
+    save_file({name: blob.clone() for name, blob in model.state_dict().items()}, path)
+
+
+@pytest.mark.parametrize("save", [save_model, save_copies])
+def test_fine_tuned_weights_become_a_caffemodel(save, run, write, tmp_path):
+    path, x = write(TUNED), torch.randn(4, 2, 3, 3)
+    run("-o out")
+    model = import_model(tmp_path / "out").load().train()
+    model(x)["y"].exp().sum().backward()
+    torch.optim.SGD(model.parameters(), 0.01).step()
+    save(model, "tuned.safetensors")
+    assert "4 of 4 layers loaded" in run("tuned.safetensors --caffemodel tuned.caffemodel")
+    for weights in ("tuned.safetensors", "tuned.caffemodel"):
+        assert_all_match(Net(path, weights)(x), model.eval()(x))
+    run("out/model.safetensors --caffemodel tuned.caffemodel", error="exists with other content")
+    run("--caffemodel other", error="needs the WEIGHTS")
+    run("tuned.caffemodel --caffemodel w.safetensors", error="-o writes safetensors")
+
+
+def test_a_part_of_a_net_goes_back_without_the_rest(run, write):
+    path = write(TUNED)
+    run("-o out --output a/b")
+    run("out/model.safetensors --caffemodel w", error="has no weights for 2")
+    run("out/model.safetensors --caffemodel w --output a/b")
+    assert Net(path, "w", "TRAIN").report.loaded == ["a/b", "class"]
+
+
+def test_unfitting_safetensors_are_refused(write, tmp_path):
+    path, weights = write(NET), tmp_path / "w.safetensors"
+    whole = {"y.weight": torch.ones(2, 3, 1, 1, dtype=torch.bfloat16), "y.bias": torch.ones(2)}
+    for tensors, cause in [
+        (whole | {"y.gain": torch.ones(1)}, "has no blob 'gain'"),
+        ({"y.weight": whole["y.weight"]}, "has no blob 1"),
+        ({"module.y.bias": torch.ones(2)}, "none of the net's layers"),
+    ]:
+        save_file(tensors, weights)
+        with pytest.raises(CaffeError, match=cause):
+            Net(path, weights)
+    weights.write_bytes(weights.read_bytes()[:-3])
+    with pytest.raises(CaffeError, match="truncated"):
+        Net(path, weights)
+
+
+def drawn(path):
+    return [text.text.strip() for text in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
+
+
+def test_drawing(run, write, tmp_path):
+    name = r"<b>&amp;\N卷"
+    relu = layer("ReLU", [name], [name], name="relu")
+    write(NET, convolution("y", name, fields="kernel_size: 3 stride: 2"), relu, layer("TanH", [name], "z"))
+    run("--graph net.svg")
+    assert {"x", "1x3x4x4", name, "Convolution 3x3, stride 2", "ReLU", "TanH"} <= set(drawn(tmp_path / "net.svg"))
+    run("--graph net.svg --graph-from y", error="exists with other content")
+    run("--graph net.svg --graph-from y --force")
+    assert "y" in drawn(tmp_path / "net.svg") and "x" not in drawn(tmp_path / "net.svg")
+    run("--graph net.txt", error="must end in")
+    run("--graph new.svg --graph-from yy", error="the nearest is 'y'")
+    assert names(tmp_path) == ["net.prototxt", "net.svg"]

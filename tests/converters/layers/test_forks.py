@@ -142,6 +142,12 @@ def test_fields_that_change_nothing_stop_nothing(make_net, write):
     assert Solver(solver).step(x=torch.ones(1, 2)) == 2
 
 
+def test_opencvs_clip_in_detection_output(check):
+    text = layer("DetectionOutput", "loc conf priors", "y", "detection_output_param { num_classes: 2 clip: 1 }")
+    feed = {"loc": [[0] * 4], "conf": [[0, 0.9]], "priors": [[[-0.5, 0.2, 0.5, 1.5], [0.1] * 4]]}
+    check(text, feed, {"y": [[[[0, 1, 0.9, 0, 0.2, 0.5, 1]]]]})
+
+
 def test_reorg_has_darknets_order(check):
     x, reordered = torch.arange(16).reshape(1, 4, 2, 2), [0, 2, 8, 10, 1, 3, 9, 11, 4, 6, 12, 14, 5, 7, 13, 15]
     check(layer("Reorg", body="reorg_param { stride: 2 }"), {"x": x}, {"y": np.reshape(reordered, (1, 16, 1, 1))})
