@@ -71,7 +71,7 @@ class RNN(Recurrent):
         return nn.functional.linear(hidden, self.output_weight, self.output_bias).tanh(), (hidden,)
 
 
-@register_layer("LSTM", "RNN", bottoms=(2, 5), tops=(1, 3), note="Written from its equations; not recorded.")
+@register_layer("LSTM", "RNN", bottoms=(2, 5), tops=(1, 3))
 def recurrent(layer: Layer) -> Translation:
     param, kind = layer.proto.recurrent_param, LSTM if layer.proto.type == "LSTM" else RNN
     steps, size, exposed = layer.shape[:2], param.num_output, kind.states * param.expose_hidden

@@ -65,11 +65,12 @@ def test_solver(name):
     finish(Solver(RECORDINGS / name / "solver.prototxt", weights_of(name)), name)
 
 
-def test_resuming_from_caffes_snapshot():
-    solver = Solver(RECORDINGS / "solver_resume" / "solver.prototxt")
-    solver.restore(RECORDINGS / "solver_resume" / CASES["solver_resume"]["solverstate"])
-    assert solver.iter == 4
-    finish(solver, "solver_resume")
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "resume_at" in case])
+def test_resuming_from_caffes_snapshot(name):
+    solver = Solver(RECORDINGS / name / "solver.prototxt")
+    solver.restore(RECORDINGS / name / CASES[name]["solverstate"])
+    assert solver.iter == CASES[name]["resume_at"]
+    finish(solver, name)
 
 
 @pytest.mark.parametrize("name", ["solver_resume", "solver_adam"])

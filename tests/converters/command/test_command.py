@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import save_file, save_model
 
-from converters import __version__, prototxt2torch
+from converters import CaffeError, Net, __version__, prototxt2torch
 from converters.export.source import import_model
 from tests.converters.support import assert_all_match, convolution, inputs, layer
 

@@ -143,3 +143,45 @@ def test_hdf5_files(shuffle, make_net, write, tmp_path):
     assert all(torch.equal(batch["x"][:, 1], -batch["label"]) for batch in batches)
     assert sorted(labels[:8]) == sorted(labels[8:]) == list(range(8))
     assert (labels == list(range(8)) * 2) == (shuffle == "false")
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+def test_data_resizes_encoded_records_only_and_never_augments(encoded, make_net, tmp_path):
+    image = np.full((4, 4, 1), 50, np.uint8)
+    content = cv2.imencode(".png", image)[1].tobytes() if encoded else image.tobytes()
+    with lmdb.open(str(tmp_path / "db")) as database, database.begin(write=True) as transaction:
+        transaction.put(b"0", pb.Datum(channels=1, height=4, width=4, data=content, encoded=encoded).SerializeToString())
+
+    def read(fields):
+        source = "data_param { source: 'db' batch_size: 1 backend: LMDB }"
+        return make_net(data(body=f"{source} transform_param {{ {fields} }}"))()["x"]
+
+    augmenting = "distort_param { brightness_prob: 1 brightness_delta: 40 } expand_param { max_expand_ratio: 4 }"
+    assert read(augmenting + " resize_param { height: 4 width: 4 }").unique().tolist() == [50]
+    with pytest.raises(CaffeError, match=r"cannot read data with transform_param\.img_rand_resize_lower"):
+        read("img_rand_resize_lower: 3")
+    if encoded:
+        assert read("resize_param { height: 2 width: 3 }").shape == (1, 1, 2, 3)
+    else:
+        with pytest.raises(CaffeError, match="not encoded"):
+            read("resize_param { height: 2 width: 3 }")
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "shapes"),
+    [
+        (
+            "DenseImageData",
+            "dense_image_data_param { batch_size: 2 new_height: 16 new_width: 32 label_divide_factor: 8 }",
+            [(2, 3, 16, 32), (2, 1, 2, 4)],
+        ),
+        ("BoxData", "data_param { batch_size: 2 side: 13 } transform_param { force_color: true crop_size: 8 }", [(2, 3, 8, 8), (2, 150)]),
+        (
+            "VideoData",
+            "video_data_param { source: 'absent' batch_size: 2 new_length: 16 } transform_param { crop_size: 8 }",
+            [(2, 3, 16, 8, 8), (2,)],
+        ),
+    ],
+)
+def test_data_layers_of_other_forks_are_inputs(kind, body, shapes, make_net):
+    assert list(make_net(data(kind, body=body)).inputs.values()) == shapes

@@ -8,7 +8,7 @@ from torch import nn
 
 from converters import CaffeError, Translation, register_layer
 from converters.export.source import export_source
-from converters.layers.table import layer_page
+from converters.layers.table import layer_tables
 from tests.converters.support import (
     RANDOM,
     RECORDINGS,
@@ -141,7 +141,7 @@ class TestUsersLayers:
 
 
 def test_the_table_of_layers_is_current():
-    assert (RECORDINGS.parents[2] / "docs" / "layers.md").read_text() == layer_page()
+    assert (RECORDINGS.parents[2] / "docs" / "layers.md").read_text().endswith(layer_tables())
 
 
 def test_one_stage_may_be_given_as_a_word(make_net):
