@@ -82,7 +82,8 @@ def prune(model: onnx.ModelProto) -> set[str]:
         else:
             branches = (attribute.g for attribute in node.attribute)  # of If and Loop, which read outer values
             used.update(filter(None, node.input), *(inner.input for branch in branches for inner in branch.node))
-    for entries in (model.graph.initializer, model.graph.input):
+    lists: list[Any] = [model.graph.initializer, model.graph.input]
+    for entries in lists:
         for index in reversed([i for i, entry in enumerate(entries) if entry.name not in used]):
             del entries[index]
     return used

@@ -45,7 +45,7 @@ class Im2col(nn.Module):
             [slice(i * d, i * d + (n - 1) * s + 1, s) for i in range(k)]
             for k, d, s, n in zip(kernel, dilation, stride, size, strict=True)
         ]
-        return torch.stack([x[(..., *tap)] for tap in product(*taps)], 2).flatten(1, 2)
+        return torch.stack([x[tap] for tap in product([slice(None)], [slice(None)], *taps)], 2).flatten(1, 2)
 
 
 def _window(layer: Layer, param: Message, axes: int) -> Window:

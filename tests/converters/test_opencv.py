@@ -56,7 +56,7 @@ def test_proposals(make_net, write):
 
 
 def test_opencvs_own_clip_in_detection_output(make_net):
-    priors = layer("PriorBox", "x x", "priors", "prior_box_param { min_size: 3 variance: 0.2 }")
+    priors = layer("PriorBox", "x x", "priors", "prior_box_param { min_size: 3 variance: 0.2 clip: false }")
     fields = "num_classes: 2 code_type: CENTER_SIZE keep_top_k: 9 nms_param { nms_threshold: 0.6 top_k: 9 } clip: 1"
     fields += " share_location: true background_label_id: 0"
     output = layer("DetectionOutput", "loc conf priors", "y", f"detection_output_param {{ {fields} }}")

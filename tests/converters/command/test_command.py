@@ -1,12 +1,15 @@
 """prototxt2torch as a user runs it."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 import torch
 from safetensors.torch import save_file, save_model
+from typer.testing import CliRunner
 
 from converters import CaffeError, Net, __version__, prototxt2torch
 from converters.export.source import import_model
@@ -211,3 +214,13 @@ def test_drawing(run, write, tmp_path):
     run("--graph net.txt", error="must end in")
     run("--graph new.svg --graph-from yy", error="the nearest is 'y'")
     assert names(tmp_path) == ["net.prototxt", "net.svg"]
+
+
+def test_the_drawings_in_the_manual_are_current(tmp_path):
+    root = Path(prototxt2torch.__file__).parents[1]
+    commands = re.findall(r"`prototxt2torch (\S+) --graph (\S+) (.*)`", (root / "docs/papers.md").read_text())
+    assert len(commands) == len(list(root.glob("docs/figures/*.svg"))) > 0
+    for net, figure, options in commands:
+        arguments = [str(root / net), "--graph", str(tmp_path / figure), *options.split()]
+        assert CliRunner().invoke(prototxt2torch.app, arguments).exit_code == 0
+        assert drawn(tmp_path / figure) == drawn(root / figure)

@@ -150,7 +150,9 @@ def test_data_resizes_encoded_records_only_and_never_augments(encoded, make_net,
     image = np.full((4, 4, 1), 50, np.uint8)
     content = cv2.imencode(".png", image)[1].tobytes() if encoded else image.tobytes()
     with lmdb.open(str(tmp_path / "db")) as database, database.begin(write=True) as transaction:
-        transaction.put(b"0", pb.Datum(channels=1, height=4, width=4, data=content, encoded=encoded).SerializeToString())
+        transaction.put(
+            b"0", pb.Datum(channels=1, height=4, width=4, data=content, encoded=encoded).SerializeToString()
+        )
 
     def read(fields):
         source = "data_param { source: 'db' batch_size: 1 backend: LMDB }"
@@ -175,7 +177,11 @@ def test_data_resizes_encoded_records_only_and_never_augments(encoded, make_net,
             "dense_image_data_param { batch_size: 2 new_height: 16 new_width: 32 label_divide_factor: 8 }",
             [(2, 3, 16, 32), (2, 1, 2, 4)],
         ),
-        ("BoxData", "data_param { batch_size: 2 side: 13 } transform_param { force_color: true crop_size: 8 }", [(2, 3, 8, 8), (2, 150)]),
+        (
+            "BoxData",
+            "data_param { batch_size: 2 side: 13 } transform_param { force_color: true crop_size: 8 }",
+            [(2, 3, 8, 8), (2, 150)],
+        ),
         (
             "VideoData",
             "video_data_param { source: 'absent' batch_size: 2 new_length: 16 } transform_param { crop_size: 8 }",
