@@ -1,28 +1,37 @@
 """results/speed.md, from the record. Every verdict is computed from the figures beside it."""
 
-from collections.abc import Mapping, Sequence
+import statistics
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from repro.text import markdown, markdown_table
 
 Part: TypeAlias = Mapping[str, Any]
 
-TUNED, EAGER = "tuned", "PyTorch eager"
+TUNED, EAGER, OPENVINO_DEFAULT = "tuned", "PyTorch eager", "OpenVINO at its defaults"
 ALONE, DRAWING, NOT_DRAWING = "net alone", "detect", "detect --no-draw"
-_TITLES = {"bdig": "BDIG-Net", "refinedet": "RefineDet", "ganet": "GANet"}
+_TITLES = {"bdig": "BDIG-Net", "refinedet": "RefineDet", "ganet": "GANet", "ganet-resnet50": "GANet on ResNet-50"}
 _NOT_MEASURED = "not measured"
 
 
 def _title(row: Part) -> str:
-    return str(_TITLES.get(row["net"], row["net"]))
+    return markdown(str(_TITLES.get(row["net"], row["net"])))
+
+
+def _profile(row: Part) -> str:
+    return str(row.get("profile", "paper"))
 
 
 def _ms(value: float | None) -> str:
-    return _NOT_MEASURED if value is None else f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    return (
+        _NOT_MEASURED
+        if value is None
+        else f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3}f}"
+    )
 
 
 def _over_best_peer(row: Part) -> float:
-    return float(min(ms for name, ms in row["ms"].items() if name != TUNED) / row["ms"][TUNED])
+    return float(min(ms for name, ms in row["ms"].items() if name not in (TUNED, OPENVINO_DEFAULT)) / row["ms"][TUNED])
 
 
 def _over_eager(row: Part, precision: str) -> float:
@@ -59,12 +68,21 @@ def _goals(cpu: Part, gpu: Part) -> str:
     def ratios(rows: Sequence[Part], profile: str) -> list[float]:
         return [_over_eager(row, row["default"]) for row in rows if row["profile"] == profile]
 
+    def over_peers(profile: str, resnet: bool = False) -> list[float]:
+        return [_over_best_peer(row) for row in frames if (_profile(row), "resnet" in row["net"]) == (profile, resnet)]
+
+    differences = [row["difference"] for row in (*frames, *cpu.get("zoo", ()))]
+    zoo = [_over_best_peer(row) for row in cpu.get("zoo", ())]
     rows = [
-        _goal("CPU inference over the fastest peer", [_over_best_peer(row) for row in frames], 2, times, True),
-        _goal("CPU inference, difference from `Net`", [row["difference"] for row in frames], 1e-4, "{:.0e}", False),
+        _goal("CPU inference over the fastest peer, full-width VGG nets", over_peers("paper"), 3, times, True),
+        _goal("The same, `cpu` profile", over_peers("cpu"), 2, times, True),
+        _goal("The same, GANet on ResNet-50", over_peers("paper", resnet=True), 1.5, times, True),
+        _goal("The same, each well-known net", zoo, 0.9, times, True),
+        _goal("The same, their geometric mean", [statistics.geometric_mean(zoo)] if zoo else [], 1.2, times, True),
+        _goal("CPU inference, difference from `Net`", differences, 1e-4, "{:.0e}", False),
         _goal("Second start to the first frame, beyond importing torch", start, 2, "{:.2f} s", False),
         _goal("CPU training over eager PyTorch, full width", ratios(steps, "paper"), 2, times, True),
-        _goal("CPU training over eager PyTorch, `cpu` profile", ratios(steps, "cpu"), 1.5, times, True),
+        _goal("CPU training over eager PyTorch, `cpu` profile", ratios(steps, "cpu"), 3.5, times, True),
         _goal("Data, matching and mining in a CPU step", [_data_share(row) for row in steps], 0.15, "{:.1%}", False),
         _goal("`detect` on video, as a share of the net's own frame rate", video, 0.85, "{:.0%}", True),
         _goal("GPU: BDIG-Net's frame, NMS included", [row["ms"][TUNED] for row in gpu_frames], 2, "{:.2f} ms", False),
@@ -93,24 +111,30 @@ def _training(rows: Sequence[Part], extra: Mapping[str, Sequence[str]]) -> str:
     return markdown_table(header, lines, text_columns=2)
 
 
+def _inference(rows: Sequence[Part], second_column: str, cell: Callable[[Part], str]) -> list[str]:
+    """Return the table of some nets' times, and a line for each peer that did not run one of them."""
+    contestants = {name for row in rows for name in (*row["ms"], *row["absent"])}
+    peers, apart = sorted(contestants - {TUNED, OPENVINO_DEFAULT}), list(contestants & {OPENVINO_DEFAULT})
+    header = ["net", second_column, "size", "GFLOP", *peers, "`net.optimized()`", "over the fastest peer", "difference"]
+    lines = (
+        [_title(row), cell(row), str(row["size"]), f"{row['gflop']:g}"]
+        + [_ms(row["ms"].get(name)) for name in (*peers, TUNED)]
+        + [f"{_over_best_peer(row):.2f}x", f"{row['difference']:.0e}", *(_ms(row["ms"].get(name)) for name in apart)]
+        for row in rows
+    )
+    absences = (
+        f"{peer} did not run {_title(row)}: {markdown(why)}" for row in rows for peer, why in row["absent"].items()
+    )
+    return [markdown_table(header + apart, lines, text_columns=2), *dict.fromkeys(absences)]
+
+
+def _source(row: Part) -> str:
+    return f"[{markdown('/'.join(row['source'].split('/')[3:5]))}]({row['source']})" if "source" in row else ""
+
+
 def _cpu(part: Part) -> list[str]:
     frames, steps, start = part["inference"], part["training"], part["start"]
-    peers = sorted({name for row in frames for name in (*row["ms"], *row["absent"])} - {TUNED})
-    table = markdown_table(
-        ["net", "size", "GFLOP", *peers, "`net.optimized()`", "over the fastest peer", "difference"],
-        (
-            [
-                _title(row),
-                str(row["size"]),
-                f"{row['gflop']:g}",
-                *(_ms(row["ms"].get(name)) for name in (*peers, TUNED)),
-                f"{_over_best_peer(row):.2f}x",
-                f"{row['difference']:.0e}",
-            ]
-            for row in frames
-        ),
-    )
-    absences = {f"{peer} did not run {_title(row)}: {why}": 0 for row in frames for peer, why in row["absent"].items()}
+    rounds = min(row.get("rounds", part["rounds"]) for row in frames)
     shares = {
         "data": [_ms(row["data_ms"]) for row in steps],
         "matching": [_ms(row["matching_ms"]) for row in steps],
@@ -119,11 +143,10 @@ def _cpu(part: Part) -> list[str]:
     return [
         _conditions(part),
         "### Inference",
-        f"Milliseconds for one square image in float32, up to the heads, with random weights; medians of "
-        f"{part['rounds']}. GFLOP counts the direct sums. The difference is the largest from `Net`, as a share of its "
-        "blob's largest value.",
-        table,
-        *map(markdown, absences),
+        f"Milliseconds for one image, up to the heads, with random weights; medians of at least {rounds}. GFLOP counts "
+        "the direct sums. The difference is the largest from `Net`, as a share of its blob's largest value.",
+        *_inference(frames, "profile", lambda row: f"`{_profile(row)}`"),
+        *(_inference(part["zoo"], "source", _source) if part.get("zoo") else ()),
         f"A new process that loads {_title(start)}'s weights and runs one frame of {start['size']} takes "
         f"{start['ms']['first frame'] / 1e3:.2f} s. One that only imports torch takes "
         f"{start['ms']['import torch'] / 1e3:.2f} s.",
@@ -193,15 +216,22 @@ def _gpu(part: Part) -> list[str]:
     ]
 
 
-def render(record: Mapping[str, Part]) -> str:
+def _own_nets(part: Part) -> list[str]:
+    return ["## Nets given with `--net`", _conditions(part), *_inference(part["inference"], "source", _source)]
+
+
+def render(record: Part) -> str:
     cpu, gpu = record.get("cpu", {}), record.get("gpu", {})
     blocks = [
         "# Speed",
         "Written by `uav-repro bench` from [speed.json](speed.json). The contestants take turns within one run, and "
-        "every ratio is one of medians. The GPU goals are set for an H100.",
+        "every ratio is one of medians. The peers compute in float32. OpenVINO at its defaults takes bfloat16 where "
+        "the processor has it, and is in no ratio. The goals are judged on the latest run; the GPU's are for an H100.",
         _goals(cpu, gpu),
         "## CPU",
         *(_cpu(cpu) if cpu else ["Not measured. Run `uav-repro bench` with no GPU visible."]),
+        *(block for part in record.get("other_cpus", ()) for block in ("## CPU, on another machine", *_cpu(part))),
+        *(_own_nets(record["nets"]) if "nets" in record else ()),
         "## GPU",
         *(_gpu(gpu) if gpu else ["Not measured. Run `bash scripts/check_gpu.sh` on a machine with a GPU."]),
     ]

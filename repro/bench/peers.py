@@ -1,7 +1,8 @@
-"""Other engines on the same ONNX file, each in float32 and with torch's number of threads."""
+"""Other inference engines, each on the same ONNX file and with torch's number of threads."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TypeAlias
@@ -10,10 +11,13 @@ import cv2
 import numpy as np
 import torch
 
+from repro.bench.page import OPENVINO_DEFAULT
+
+Inputs: TypeAlias = Mapping[str, np.ndarray]
 Engine: TypeAlias = Callable[[], Sequence[np.ndarray]]
 
 
-def onnx_runtime(model: Path, image: np.ndarray, outputs: Sequence[str]) -> Engine:
+def onnx_runtime(model: Path, inputs: Inputs, outputs: Sequence[str]) -> Engine:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -21,41 +25,47 @@ def onnx_runtime(model: Path, image: np.ndarray, outputs: Sequence[str]) -> Engi
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs only
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(outputs, {"data": image})
+    return lambda: session.run(outputs, dict(inputs))
 
 
-def openvino(model: Path, image: np.ndarray, outputs: Sequence[str]) -> Engine:
+def openvino(model: Path, inputs: Inputs, outputs: Sequence[str], float32: bool = True) -> Engine:
+    """Unless it is asked for `float32`, OpenVINO computes in bfloat16 where the processor has that."""
     # Importing its converter, which is not needed here, would send usage statistics.
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     import openvino
 
     core = openvino.Core()
-    # Left to itself it computes in bfloat16 where the processor has that.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-    compiled = core.compile_model(
-        core.read_model(model), "CPU", settings | {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    )
+    # Pinned threads would keep the other contestants from their cores.
+    settings: dict[str, object] = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_CPU_PINNING": False}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if float32 else {}
+    compiled = core.compile_model(core.read_model(model), "CPU", settings)
     request = compiled.create_infer_request()
 
     def run() -> list[np.ndarray]:
-        results = request.infer([image], share_inputs=True, share_outputs=True)
+        results = request.infer(dict(inputs), share_inputs=True, share_outputs=True)
         return [results[name] for name in outputs]
 
     return run
 
 
-def opencv(model: Path, image: np.ndarray, outputs: Sequence[str]) -> Engine:
+def opencv(model: Path, inputs: Inputs, outputs: Sequence[str]) -> Engine:
     cv2.setNumThreads(torch.get_num_threads())
     net = cv2.dnn.readNetFromONNX(str(model))
 
     def run() -> Sequence[np.ndarray]:
-        net.setInput(image)
+        for name, values in inputs.items():
+            net.setInput(values, name)
         return net.forward(list(outputs))
 
     return run
 
 
-PEERS = {"ONNX Runtime": onnx_runtime, "OpenVINO": openvino, "OpenCV": opencv}
+PEERS: dict[str, Callable[[Path, Inputs, Sequence[str]], Engine]] = {
+    "ONNX Runtime": onnx_runtime,
+    "OpenVINO": openvino,
+    "OpenCV": opencv,
+    OPENVINO_DEFAULT: partial(openvino, float32=False),
+}
 
 
 def versions() -> dict[str, str]:

@@ -1,5 +1,7 @@
 """The nets that are timed, with random weights that keep every layer's values in a normal range."""
 
+from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -17,8 +19,9 @@ def deploy_definition(name: str, profile: str, size: int) -> Message:
 
 
 def to_heads(definition: Message) -> Message:
-    """Without priors, decoding and suppression, which the peers do not have."""
-    trunk, dropped = type(definition)(name=definition.name), set[str]()
+    """Return the net without its priors, decoding and suppression, which the peers do not have."""
+    trunk, dropped = deepcopy(definition), set[str]()
+    del trunk.layer[:]
     for layer in definition.layer:
         if layer.type == "PriorBox" or output_layers([layer]) or dropped.intersection(layer.bottom):
             dropped.update(layer.top)
@@ -27,16 +30,21 @@ def to_heads(definition: Message) -> Message:
     return trunk
 
 
+def _is_unfilled(blobs: Sequence[torch.Tensor]) -> bool:
+    return bool(blobs) and blobs[0].ndim == 4 and not blobs[0].any()
+
+
 @torch.no_grad()
-def random_net(definition: Message) -> Net:
-    """The fillers would let the values fade with depth, and denormal numbers are slow on some processors."""
-    net, generator = Net(Path(f"{definition.name}.prototxt"), definition=definition), torch.Generator().manual_seed(0)
+def random_net(definition: Message, path: Path | None = None) -> Net:
+    """Build a net with weights that keep its values' size. Fillers let them fade into slow denormal numbers."""
+    net = Net(path or Path(f"{definition.name}.prototxt"), definition=definition)
+    generator = torch.Generator().manual_seed(0)
     for node in net.nodes:
         if node.type == "BatchNorm":
-            _, variance, count = node.blobs
+            _, variance, count = node.blobs[:3]
             variance.fill_(1)
             count.fill_(1)
-        elif node.type == "Convolution":
+        elif node.type.endswith(("Convolution", "Depthwise", "InnerProduct")) or _is_unfilled(node.blobs):
             weight = node.blobs[0]
             weight.normal_(0, (1.5 / weight[0].numel()) ** 0.5, generator=generator)
     return net
@@ -52,7 +60,7 @@ def limit_candidates(net: Net, image: torch.Tensor) -> None:
 
 
 def save_files(net: Net, folder: Path) -> tuple[Path, Path]:
-    """Its deploy.prototxt and caffemodel."""
+    """Write the net's deploy.prototxt and caffemodel, and return their paths."""
     deploy, weights = folder / "deploy.prototxt", folder / "weights.caffemodel"
     deploy.write_text(to_text(net.definition))
     net.save(weights)
@@ -61,3 +69,10 @@ def save_files(net: Net, folder: Path) -> tuple[Path, Path]:
 
 def random_image(size: int) -> torch.Tensor:
     return torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+
+
+def random_inputs(net: Net) -> dict[str, torch.Tensor]:
+    """Return inputs of the net's declared shapes, but with one image where it declares a batch."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = {name: (1, *shape[1:]) if len(shape) == 4 else shape for name, shape in net.inputs.items()}
+    return {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}

@@ -2,9 +2,11 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,44 +18,51 @@ from repro.data.dataset import Sample
 from repro.data.scenes import generated_scenes
 
 
+class Frame(NamedTuple):
+    """A net to time in inference, for about so many seconds with all its peers."""
+
+    net: str
+    profile: str
+    size: int
+    seconds: float = 0
+
+
 @dataclass(frozen=True)
 class Suite:
-    frames: tuple[tuple[str, int], ...]  # nets and input sizes; the start is timed with the first
-    profile: str  # of those nets
-    rounds: int
+    frames: tuple[Frame, ...]  # the start of a process is timed with the first
+    rounds: int  # of that start, and of inference on a GPU
     training: tuple[Case, ...]
     clips: tuple[Clip, ...] = ()
     scenes: int = 8
     steps: int = 0  # over which the throughput is taken
+    seconds_per_file: float = 0  # for each net from a prototxt
 
 
 CPU = Suite(
     (
-        ("bdig", 320),
-        ("bdig", 192),
-        ("bdig", 448),
-        ("refinedet", 192),
-        ("refinedet", 448),
-        ("ganet", 192),
-        ("ganet", 512),
+        Frame("bdig", "paper", 320, 15),
+        Frame("refinedet", "paper", 320, 12),
+        Frame("ganet", "paper", 512, 15),
+        Frame("ganet-resnet50", "paper", 512, 10),
+        Frame("bdig", "cpu", 352, 4),
+        Frame("ganet", "cpu", 352, 4),
     ),
-    "paper",
-    rounds=9,
+    rounds=3,
     training=(
         Case("bdig", "cpu", 8, 15),
         Case("ganet", "cpu", 8, 15),
-        Case("bdig", "paper", 2, 3),
-        Case("ganet", "paper", 2, 3),
+        Case("bdig", "paper", 1, 3),
+        Case("ganet", "paper", 1, 3),
     ),
     clips=(
-        Clip("bdig", "paper", (1920, 1080), 50),
-        Clip("bdig", "cpu", (640, 512), 300),
-        Clip("bdig", "cpu", (1920, 1080), 300),
+        Clip("bdig", "paper", (1920, 1080), 24, 1),
+        Clip("bdig", "cpu", (640, 512), 300, 1),
+        Clip("bdig", "cpu", (1920, 1080), 300, 1),
     ),
+    seconds_per_file=3,
 )
 GPU = Suite(
-    (("bdig", 320), ("refinedet", 320), ("ganet", 512)),
-    "paper",
+    (Frame("bdig", "paper", 320), Frame("refinedet", "paper", 320), Frame("ganet", "paper", 512)),
     rounds=200,
     training=(Case("bdig", "paper", 16, 30),),
     steps=200,
@@ -81,25 +90,32 @@ def _conditions(suite: Suite, began: float) -> dict[str, Any]:
     }
 
 
-def measure_cpu(suite: Suite) -> dict[str, Any]:
+def _files(suite: Suite, paths: Sequence[Path]) -> list[dict[str, Any]]:
+    nets = [inference.deploy_net(path) for path in paths]  # a faulty file is refused before any timing
+    return [_progress(inference.net_from_file(net, suite.seconds_per_file)) for net in nets]
+
+
+def measure_cpu(suite: Suite, zoo: Sequence[Path] = ()) -> dict[str, Any]:
     began, samples = time.monotonic(), _samples(suite)
-    frames = [_progress(inference.against_peers(net, suite.profile, size, suite.rounds)) for net, size in suite.frames]
-    net, size = suite.frames[0]
     measured = {
-        "inference": sorted(frames, key=lambda row: (row["net"], row["size"])),
-        "start": _progress(inference.second_start(net, suite.profile, size, min(suite.rounds, 5))),
+        "inference": [_progress(inference.own_net(*frame)) for frame in suite.frames],
+        "zoo": _files(suite, zoo),
+        "start": _progress(inference.second_start(*suite.frames[0][:3], suite.rounds)),
         "training": [_progress(training.step_times(case, samples, torch.device("cpu"))) for case in suite.training],
         "video": [_progress(video_times(clip, samples)) for clip in suite.clips],
     }
     return _conditions(suite, began) | measured
 
 
+def measure_files(suite: Suite, paths: Sequence[Path]) -> dict[str, Any]:
+    """Time a user's own nets on the CPU."""
+    began, rows = time.monotonic(), _files(suite, paths)
+    return _conditions(suite, began) | {"inference": rows}
+
+
 def measure_gpu(suite: Suite, device: torch.device) -> dict[str, Any]:
     began, samples = time.monotonic(), _samples(suite)
-    frames = [
-        _progress(inference.frame_on_device(net, suite.profile, size, suite.rounds, device))
-        for net, size in suite.frames
-    ]
+    frames = [_progress(inference.frame_on_device(*frame[:3], suite.rounds, device)) for frame in suite.frames]
     steps = [
         _progress(training.step_times(case, samples, device))
         | {"images_per_second": training.images_per_second(case, samples, device, suite.steps)}

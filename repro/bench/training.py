@@ -33,7 +33,7 @@ class Case(NamedTuple):
 
 
 def _solver(case: Case, samples: Sequence[Sample], device: torch.device, precision: str | None) -> Solver:
-    """Untuned without a precision."""
+    """Make a solver on generated scenes. It is tuned if a precision is given."""
     recipe = recipe_of(case.net, case.profile)
     # From random weights, the paper's learning rate could diverge within these few steps.
     recipe = recipe.changed(batch=case.batch, solver={**recipe.schedule.solver, "iter_size": 1, "base_lr": 1e-7})
@@ -47,7 +47,7 @@ def _solver(case: Case, samples: Sequence[Sample], device: torch.device, precisi
 
 @contextmanager
 def _time_in_targets() -> Iterator[list[float]]:
-    """Collects the milliseconds of the layers that match, mine and draw targets; a MultiBoxLoss counts whole."""
+    """Collect the milliseconds of the layers that match, mine and draw targets; a MultiBoxLoss counts whole."""
     starts, spent = list[float](), list[float]()
 
     def enter(module: nn.Module, *_: object) -> None:
@@ -64,12 +64,12 @@ def _time_in_targets() -> Iterator[list[float]]:
 
 
 def _has_bfloat16(device: torch.device) -> bool:
-    """Emulated, it would take minutes and say nothing."""
+    """Tell whether the device computes in bfloat16 natively. Timing an emulation would take minutes."""
     return choose_precision(device) == "bfloat16" or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
 
 
 def step_times(case: Case, samples: Sequence[Sample], device: torch.device) -> dict[str, Any]:
-    """All contestants take the same batch, made beforehand. On a CPU, making one is timed apart."""
+    """Time a step of each solver on the same batch, made beforehand. On a CPU, making one is timed apart."""
     precisions = {EAGER: None, "float32": "float32"} | ({"bfloat16": "bfloat16"} if _has_bfloat16(device) else {})
     solvers = {name: _solver(case, samples, device, precision) for name, precision in precisions.items()}
     default = solvers[choose_precision(device)]
@@ -90,7 +90,7 @@ def step_times(case: Case, samples: Sequence[Sample], device: torch.device) -> d
 
 
 def images_per_second(case: Case, samples: Sequence[Sample], device: torch.device, steps: int) -> float:
-    """With augmentation. As many steps go untimed first, which compiles and drains the batches made ahead."""
+    """Measure the throughput with augmentation. Untimed steps first compile the net and use up prefetched batches."""
     solver = _solver(case, samples, device, choose_precision(device))
 
     def train() -> None:

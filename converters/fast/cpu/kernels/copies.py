@@ -43,9 +43,9 @@ def _copy_scalars(code: Code, *, x: Images, y: Images) -> None:
             for column in code.vectors(done):
                 blue, green, red = ((source + x.channel_stride * index + column).load() for index in range(3))
                 first, second = blue.shuffle(green, range(2 * lanes)), red.shuffle(red, range(2 * lanes))
-                for start in range(0, 3 * lanes, lanes):
-                    order = [index % 3 * lanes + index // 3 for index in range(start, start + lanes)]
-                    (target + column * 3 + start).store(first.shuffle(second, order))
+                for lane in range(0, 3 * lanes, lanes):
+                    order = [index % 3 * lanes + index // 3 for index in range(lane, lane + lanes)]
+                    (target + column * 3 + lane).store(first.shuffle(second, order))
         for channel in code.loop(y.channels):
             values, places = source + channel * x.channel_stride, target + channel * y.channel_stride
             for step, start, stop in ((4, done, y.width - 3), (1, y.width // 4 * 4, y.width)):

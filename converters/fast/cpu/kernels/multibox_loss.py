@@ -34,9 +34,8 @@ class Scratch(Generic[Number]):
 
     def __init__(self, priors: Number, classes: Number, labels: Number) -> None:
         self.length: Number = round_up(priors, LINE)
-        planes: list[Number] = [self.length * index for index in range(22)]
-        self.anchors, self.variances, self.offsets, self.targets = (planes[i : i + 4] for i in range(0, 16, 4))
-        self.matches, self.overlaps, self.objectness, self.target_classes, self.hardness, self.logits = planes[16:]
+        self.planes: list[Number] = [self.length * index for index in range(21)]  # the kernel names them
+        self.logits: Number = self.length * len(self.planes)  # a plane for each class
         self.boxes: Number = self.logits + self.length * classes
         self.box_classes: Number = self.boxes + labels * 4
         self.matching: Number = self.box_classes + labels
@@ -102,15 +101,10 @@ def multibox_loss(
     It writes the image's summed loss and its number of positives to `results`, and that loss's gradients.
     """
     layout, first = Scratch(count, layer.classes, rows), code.task * count
-    anchors, variances, offsets, targets = (
-        [code.scratch + plane for plane in planes]
-        for planes in (layout.anchors, layout.variances, layout.offsets, layout.targets)
-    )
-    matches, overlaps, objectness, target_classes, hardness, boxes, box_classes = (
-        code.scratch + getattr(layout, name)
-        for name in ("matches", "overlaps", "objectness", "target_classes", "hardness", "boxes", "box_classes")
-    )
-    length = layout.length
+    planes, length = [code.scratch + plane for plane in layout.planes], layout.length
+    anchors, variances, offsets, targets = (planes[start : start + 4] for start in range(0, 16, 4))
+    matches, overlaps, objectness, target_classes, hardness = planes[16:]
+    boxes, box_classes = code.scratch + layout.boxes, code.scratch + layout.box_classes
 
     def load(planes: Sequence[Pointer], at: Value) -> list[Value]:
         return [(plane + at).load() for plane in planes]
