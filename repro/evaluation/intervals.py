@@ -116,7 +116,8 @@ def intervals(result: Mapping[str, Any]) -> dict[str, Interval]:
                 bounds = value * (1 + steps / (3 * value or 1)).clip(0) ** 3
             elif 0 < value < 100:
                 log_odds = math.log(value / (100 - value)) + steps * 100 / (value * (100 - value))
-                bounds = 50 + 50 * np.tanh(log_odds / 2)
+                # Next to a bound, the log odds would stretch a narrow interval over the whole range.
+                bounds = (50 + 50 * np.tanh(log_odds / 2)).clip(*(value + 2 * steps))
             else:
                 bounds = (value + steps).clip(0, 100)
             found[name] = Interval(*bounds.round(3).tolist())

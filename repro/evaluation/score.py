@@ -57,6 +57,7 @@ def score(
         parts = {value: (_within(loose, mask), _within(strict, mask)) for value, mask in masks.items()}
         # Values are compared on the classes that all of them have: a hard class would mark down the one that has it.
         shared = [name for name in loose if all(name in part for part, _ in parts.values() if part)]
+        shared = [name for name in shared if name in frequent] or shared
         for value, (part, strict_part) in parts.items():
             (found,), subset = split.precisions(part, ALL_POINT), f"{attribute}={value}"
             subsets[subset] = split.described(found, masks[value], shared if part else [])

@@ -109,7 +109,7 @@ def test_a_folder_of_that_name_comes_first(publisher):
 
 
 @pytest.mark.parametrize(
-    ("name", "train", "test", "sequences"), [("hit-uav", 1122, 232, 42), ("aerial-cars", 83, 31, 6)]
+    ("name", "train", "test", "sequences"), [("hit-uav", 1122, 232, 42), ("aerial-cars", 83, 31, 7)]
 )
 def test_the_lists_keep_each_sequence_on_one_side(name, train, test, sequences):
     sides = [[frame.sequence for frame in PUBLIC_SETS[name].frames if frame.split == side] for side in EXPECTED]

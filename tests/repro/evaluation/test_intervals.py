@@ -113,3 +113,9 @@ def test_the_test_sample_and_the_seeds_combine_into_one_margin():
     assert margin(variance) == pytest.approx((high - low) / 2) and variance.freedom == pytest.approx(4, abs=0.2)
     assert margin(Variance(1, 2), Variance(1, 2)) == pytest.approx(2.776 * 2**0.5, abs=2e-3)
     assert sampling_variance("map", [{"resampled": {"map": [1, 2, 3]}}]) == (1, math.inf)
+
+
+def test_an_interval_near_100_leans_away_from_it():
+    resampled = {"map": [85, 90, 95], "map70": [98.9, 99.9, 100.9], "mae": [0, 1, 2]}
+    bounds = intervals({"metrics": {"map": 90, "map70": 99.9, "mae": 1}, "resampled": resampled})
+    assert np.array(list(bounds.values())) == pytest.approx(np.array([[75.2, 96.4], [96, 100], [0, 4.5]]), abs=0.1)

@@ -105,9 +105,9 @@ def test_attribute_values_without_a_class_in_common_get_no_mean(capsys):
 )
 def test_a_rare_class_is_shown_but_not_in_the_headline(cars, buses, rare):
     boxes = [cell(index) for index in range(cars + buses)]
-    result = score(dataset([sample(boxes, [1] * cars + [2] * buses)]), [found(boxes[:cars], [0.9] * cars)])
+    result = score(dataset([sample(boxes, [1] * cars + [2] * buses, light="day")]), [found(boxes[:cars], [0.9] * cars)])
     assert (result["metrics"]["map"], result["metrics"]["ap/bus"], result["rare_classes"]) == (50, 0, ["bus"] * rare)
-    assert result["metrics"][result["headline"]] == (100 if rare else 50)
+    assert result["metrics"][result["headline"]] == result["metrics"]["map/light=day"] == (100 if rare else 50)
 
 
 def test_visdrone_lets_a_detection_take_the_best_free_box():
