@@ -31,7 +31,7 @@ def without_repeats(dataset: Dataset, notices: Notices) -> Dataset:
     """Keep one of several boxes of the same class and corners. No detector could find the second."""
 
     def tidied(sample: Sample) -> Sample:
-        rows = list(zip(sample.labels.tolist(), map(tuple, sample.boxes.tolist()), strict=True))
+        rows = list(zip(sample.labels.tolist(), *sample.boxes.T.tolist(), strict=True))
         if len(set(rows)) == len(rows):
             return sample
         kept = sorted(map(rows.index, set(rows)))
@@ -46,7 +46,8 @@ def separated(dataset: Dataset, notices: Notices) -> Dataset:
     real_folder = cache(os.path.realpath)
 
     def identity(sample: Sample) -> object:
-        return sample.file and (real_folder(sample.file.parent), sample.file.name), sample.id
+        folder, name = os.path.split(sample.file or "")
+        return real_folder(folder), name, sample.id
 
     train, test = (_each_once(part, identity, notices) for part in (dataset.train, dataset.test))
     if train.keys() <= test.keys() and train:  # both splits name the same images
@@ -55,7 +56,7 @@ def separated(dataset: Dataset, notices: Notices) -> Dataset:
         notices.add("images left out of training, being test images too", train.pop(key).id)
     if test:
         return replace(dataset, train=list(train.values()), test=list(test.values()))
-    rest, held_out = _hold_out(sorted(train.values(), key=lambda sample: (sample.file or Path(), sample.id)))
+    rest, held_out = _hold_out(sorted(train.values(), key=lambda sample: ((sample.file or Path()).parts, sample.id)))
     notices.add(
         "images held out for testing, the last fifth by name, for want of a split", held_out[0].id, len(held_out)
     )

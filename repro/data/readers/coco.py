@@ -81,7 +81,8 @@ def _classes(splits: list[tuple[Path, dict[str, Any]]]) -> ClassMap:
     for path, content in splits:
         categories = _categories(path, content)
         names += categories.values()
-        numbers = {_key(row["category_id"]) for _, row in _rows(path, content, "annotations", "category_id")}
+        annotations = content["annotations"] if isinstance(content["annotations"], list) else []
+        numbers = {_key(row.get("category_id")) for row in annotations if isinstance(row, dict)}
         used |= {class_key(name) for key, name in categories.items() if key in numbers}
         pairs = (
             (class_key(str(row["name"])), class_key(str(row.get("supercategory")))) for row in content["categories"]
@@ -137,9 +138,9 @@ def _sample(
 ) -> Sample:
     stated = number(entry.get("width") or 0, where), number(entry.get("height") or 0, where)
     boxes = corners([[number(value, place) for value in row["bbox"]] for place, row in rows])
-    for box, (place, row) in zip(boxes, rows, strict=True):
+    for index, (place, row) in enumerate(rows):
         if isinstance(row.get("attributes"), dict) and (rotation := row["attributes"].get("rotation")):
-            box[:] = rotated_bounds(box.tolist(), number(rotation, place))
+            boxes[index] = rotated_bounds(boxes[index].tolist(), number(rotation, place))
     size = image_size(image)
     boxes = in_image_pixels(image, size, stated, boxes, where, notices)
     crowd = np.array([flag(row.get("iscrowd"), place) for place, row in rows], bool)

@@ -69,7 +69,7 @@ def _files(root: Path) -> tuple[dict[str, Path], dict[str, Path]] | None:
     """Return the images and the XML files by stem, from their two folders or from side by side."""
     image_folder = child(root, "JPEGImages", "images", "data") or root
     for name in ("Annotations", "labels", "xml", "xmls"):
-        if (label_folder := child(root, name)) and files_in(label_folder, (".xml",), deep=True):
+        if label_folder := child(root, name):
             images, labels = _pairs(image_folder, label_folder)
             if labels.keys() & images.keys():  # a stray XML file does not make a data set
                 return images, labels
@@ -80,8 +80,9 @@ def _files(root: Path) -> tuple[dict[str, Path], dict[str, Path]] | None:
 
 
 def _pairs(image_folder: Path, label_folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
-    images = by_stem(files_in(image_folder, IMAGE_SUFFIXES, deep=True), image_folder)
-    return images, paired(images, by_stem(files_in(label_folder, (".xml",), deep=True), label_folder))
+    labels = by_stem(files_in(label_folder, (".xml",), deep=True), label_folder)
+    images = by_stem(files_in(image_folder, IMAGE_SUFFIXES, deep=True), image_folder) if labels else {}
+    return images, paired(images, labels)
 
 
 def _annotations(
@@ -123,16 +124,20 @@ def read_annotation(path: Path, image: Path, notices: Notices) -> Annotation:
 
 
 def _box(item: ElementTree.Element, where: str) -> list[float] | None:
-    def numbers(box: ElementTree.Element, *tags: str) -> list[float]:
-        return [number(box.findtext(tag, ""), f"{where}, <{tag}>") for tag in tags]
-
     if (box := item.find("bndbox")) is not None:
-        rotation = item.findtext("attributes/attribute[name='rotation']/value")
-        return rotated_bounds(numbers(box, *CORNERS), number(rotation or 0, f"{where}, rotation"))
+        corners = _numbers(box, CORNERS, where)
+        if (attributes := item.find("attributes")) is None:
+            return corners
+        rotation = attributes.findtext("attribute[name='rotation']/value")
+        return rotated_bounds(corners, number(rotation or 0, f"{where}, rotation"))
     if (box := item.find("robndbox")) is not None:
-        x, y, width, height, angle = numbers(box, "cx", "cy", "w", "h", "angle")
+        x, y, width, height, angle = _numbers(box, ("cx", "cy", "w", "h", "angle"), where)
         return rotated_bounds([x - width / 2, y - height / 2, x + width / 2, y + height / 2], math.degrees(angle))
     return None
+
+
+def _numbers(box: ElementTree.Element, tags: tuple[str, ...], where: str) -> list[float]:
+    return [number(box.findtext(tag, ""), f"{where}, <{tag}>") for tag in tags]
 
 
 def as_sample(annotation: Annotation, classes: ClassMap, notices: Notices) -> Sample:

@@ -78,7 +78,7 @@ def read_with(settings: Settings | None, folder: Path, notices: Notices) -> Data
         for name, paths in sources.items()
     }
     listed = dict.fromkeys(image for images in splits.values() for image in images)
-    labels = {image: path for image in (*listed, *inside) if (path := label_files.of(image))}
+    labels = {image: path for image in listed | dict.fromkeys(inside) if (path := label_files.of(image))}
     unlisted = [image for image in labels if image not in listed]
     if not labels and (inside or not missing):
         return None
