@@ -1,5 +1,6 @@
 """The command `uav-repro`."""
 
+import io
 import sys
 
 import typer
@@ -34,6 +35,8 @@ app.command("eval")(evaluate)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class's name may not fit the terminal's encoding
     tune_for_command()
     fit_threads_to_quota()
     try:

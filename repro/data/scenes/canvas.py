@@ -1,4 +1,4 @@
-"""Smooth-edged shapes on an image."""
+"""Drawing anti-aliased shapes on an image."""
 
 import cv2
 import numpy as np
@@ -9,17 +9,17 @@ SUBPIXEL_BITS = 4
 
 
 def fixed_point(points: np.ndarray) -> np.ndarray:
-    """Image coordinates as OpenCV draws them: in sixteenths, and from the middle of the first pixel."""
+    """Convert coordinates to OpenCV's fixed point: sixteenths of a pixel, from the middle of the first pixel."""
     return ((points - 0.5) * (1 << SUBPIXEL_BITS)).astype(np.int32)
 
 
 def fill(image: np.ndarray, outline: np.ndarray, colour: Colour) -> None:
-    """Fill a convex outline that is in fixed point."""
+    """Fill a convex outline whose corners are in fixed point already."""
     cv2.fillConvexPoly(image, outline, colour, cv2.LINE_AA, SUBPIXEL_BITS)
 
 
 def fill_between(image: np.ndarray, first: np.ndarray, second: np.ndarray, colour: Colour) -> None:
-    """Fill what an outline sweeps on its way to another: a wall, or a shadow."""
+    """Fill the area between two outlines, such as a wall between its foot and its top, or a shadow."""
     fill(image, cv2.convexHull(np.concatenate([first, second])), colour)
 
 

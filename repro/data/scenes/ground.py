@@ -57,7 +57,7 @@ def paint_ground(scene: Scene, random: Random) -> np.ndarray:
 
 
 def plan_verges(scene: Scene, random: Random) -> tuple[list[Corners], list[Tree]]:
-    """The houses and the trees. Street trees reach over the cycle lane."""
+    """Return the houses and the trees. Street trees reach over the cycle lane."""
     houses, trees = [], []
     for side, start in ((-1, scene.kerb + PAVEMENT), (1, _lot_end(scene))):
         u = -260 + random.uniform(0, 40)

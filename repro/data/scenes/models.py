@@ -19,7 +19,7 @@ class Part(NamedTuple):
 
 
 def slab(back: float, front: float, width: float, bevel: float = 0, side: float = 0) -> np.ndarray:
-    """A rectangle with cut corners."""
+    """Return the outline of a rectangle with cut corners."""
     half = width / 2
     edge = [(back, half - bevel), (back + bevel, half), (front - bevel, half), (front, half - bevel)]
     return np.array([*edge, *((x, -y) for x, y in reversed(edge))], float) + np.array([0, side])

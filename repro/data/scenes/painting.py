@@ -1,4 +1,4 @@
-"""From a planned scene to its pixels."""
+"""Painting a planned scene."""
 
 import math
 from functools import cache
@@ -22,7 +22,7 @@ LIGHTING = {
 
 
 def paint(scene: Scene) -> np.ndarray:
-    """The scene as (SIZE, SIZE, 3) uint8 BGR; the same every time."""
+    """Return the scene as (SIZE, SIZE, 3) uint8 BGR. The same scene always gives the same pixels."""
     random = Random(f"paint {scene.seed}")
     bearing = random.uniform(0, 2 * math.pi)
     sun = random.uniform(0.35, 0.7) * np.array([math.cos(bearing), math.sin(bearing)])  # a shadow's run for each height
@@ -61,7 +61,7 @@ def _hides(tree: Tree, vehicle: Vehicle) -> bool:
 
 
 def _outlines(vehicle: Vehicle, rise: np.ndarray) -> list[np.ndarray]:
-    """Each part's outline in the image, moved by `rise` for each unit of its height."""
+    """Project each part's outline into the image, moved by `rise` for each unit of its height."""
     model = MODELS[vehicle.kind]
     points = fixed_point(model.points[:, :2] @ vehicle.pose[:2] + model.points[:, 2:] * rise + vehicle.pose[3])
     outlines, start = [], 0
@@ -102,7 +102,7 @@ def _headlights(scene: Scene) -> np.ndarray:
 
 @cache
 def _grain() -> np.ndarray:
-    """Blotches and speckle around 128, for scenes to cut a piece from."""
+    """Return a texture of blotches and speckle around grey level 128, from which each scene cuts a piece."""
     random = np.random.RandomState(0)
     side = 2 * SIZE
     octaves = (

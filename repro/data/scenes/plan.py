@@ -89,7 +89,7 @@ def pose_matrix(u: float, v: float, heading: float, scale: float) -> np.ndarray:
 
 
 def _place(scene: Scene, kind: str, taken: list[tuple[float, ...]], random: Random) -> Vehicle | None:
-    """A vehicle on a free spot, wholly in view. Its footprint is added to `taken`."""
+    """Place a vehicle on a free spot, wholly in view, and add its footprint to `taken`."""
     model, scale = MODELS[kind], random.uniform(0.94, 1.08)
     for _ in range(25):
         u, v, quarter_turns = _spot(scene, kind, random)
@@ -107,7 +107,7 @@ def _place(scene: Scene, kind: str, taken: list[tuple[float, ...]], random: Rand
 
 
 def _spot(scene: Scene, kind: str, random: Random) -> tuple[float, float, int]:
-    """u, v and the heading in quarter turns."""
+    """Return a spot for a vehicle as u, v and the heading in quarter turns."""
     side, draw = random.choice([-1, 1]), random.random()
     if scene.stall_rows and draw < {"car": 0.7, "motor": 0.3, "bicycle": 0.2}.get(kind, 0):
         return (random.choice(STALLS) + 0.5) * STALL_WIDTH, random.choice(scene.stall_rows), side
