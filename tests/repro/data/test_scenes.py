@@ -5,7 +5,7 @@ import numpy as np
 
 from repro.data.load import load_dataset
 from repro.data.scenes import scene_sample
-from repro.data.scenes.painting import _paint_vehicle, paint
+from repro.data.scenes.painting import paint, paint_vehicle
 from repro.data.scenes.plan import plan_scene
 
 
@@ -31,7 +31,7 @@ def test_a_seed_always_gives_the_same_pixels():
 
 def test_a_box_fits_what_is_painted():
     for vehicle in (vehicle for seed in range(4) for vehicle in plan_scene(seed).vehicles):
-        _paint_vehicle(image := np.zeros((320, 320, 3), np.uint8), vehicle)
+        paint_vehicle(image := np.zeros((320, 320, 3), np.uint8), vehicle)
         rows, columns = np.nonzero(image.max(2) > 8)
         # Smooth edges bleed up to two pixels.
         np.testing.assert_allclose(
