@@ -1,23 +1,21 @@
 """Dividing a plan into regions that run on the kernels, and steps between them that run in PyTorch."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import asdict
 
 from torch import Tensor, nn
 
-from converters.fast.cpu import convolution
-from converters.fast.cpu.lowering import ACTIVATIONS, LOWERINGS, Fused
+from converters.fast.cpu.lowering import LOWERINGS
+from converters.fast.cpu.lowering.fused import fuse_epilogues
 from converters.fast.cpu.memory import WorkspacePool
 from converters.fast.cpu.multibox_loss import NativeMultiBoxLoss
 from converters.fast.cpu.region import Output, Region
 from converters.fast.cpu.runner import kernels_work
-from converters.fast.passes.folding import affine_terms
-from converters.fast.passes.fusion import Convolution, Rectified, ScaledNorm
+from converters.fast.passes.fusion import Convolution, ScaledNorm
 from converters.fast.passes.heads import Heads, fuse_heads
-from converters.fast.passes.plan import Plan
+from converters.fast.passes.plan import Plan, readers_of
 from converters.graph.execution import Program, Step
-from converters.layers import arithmetic, linear, shape
+from converters.layers import linear, shape
 from converters.layers.multibox_loss import MultiBoxLoss
 from converters.layers.normalization import Normalize
 from converters.layers.prior_box import PriorBox
@@ -26,14 +24,6 @@ from converters.layers.prior_box import PriorBox
 def _short_softmax(x: Tensor) -> Tensor:
     """Take the softmax over a short last axis. With that axis in front, torch vectorises over the others."""
     return x.movedim(-1, 0).contiguous().softmax(0).movedim(0, -1)
-
-
-def _readers(steps: Sequence[Step]) -> dict[int, list[Step]]:
-    readers = defaultdict(list)
-    for step in steps:
-        for value in step.reads:
-            readers[value].append(step)
-    return readers
 
 
 def _learns(step: Step) -> bool:
@@ -53,7 +43,7 @@ def _has_lowering(step: Step, plan: Plan, training: bool, backward: bool) -> boo
         fits = training or operation.norm.uses_stored_statistics
     else:
         fits = not (training and isinstance(operation, linear.InnerProduct))
-    return fits and bool(lowering.suits(operation, backward))
+    return fits and bool(lowering.suits(operation) and (not backward or lowering.has_backward(operation)))
 
 
 def _native_steps(plan: Plan, training: bool) -> set[Step]:
@@ -69,7 +59,7 @@ def _native_steps(plan: Plan, training: bool) -> set[Step]:
 
 def _sparse_values(plan: Plan) -> set[int]:
     """Find the values whose gradient comes only from the few priors that a MultiBoxLoss matches or mines."""
-    readers, sparse = _readers(plan.steps), set[int]()
+    readers, sparse = readers_of(plan.steps), set[int]()
 
     def keeps_sparse(step: Step) -> bool:
         if isinstance(step.operation, MultiBoxLoss):
@@ -82,47 +72,6 @@ def _sparse_values(plan: Plan) -> set[int]:
     return sparse
 
 
-def _fuse_epilogues(steps: list[Step], exported: set[int], sparse: set[int]) -> list[Step]:
-    """Merge residual sums and activations into the steps before them. A merged step takes the later one's place."""
-    readers, result, open_steps = _readers(steps), list[Step](), dict[int, Step]()
-    for step in steps:
-        operation = step.operation
-        eltwise = operation.eltwise if isinstance(operation, Rectified) else operation
-        is_sum = isinstance(eltwise, arithmetic.Eltwise) and (eltwise.operation, len(step.reads)) == ("SUM", 2)
-        before = [open_steps[value] for value in step.reads if value in open_steps]
-        if is_sum and set(eltwise.coefficients) <= {1} and (before := list(filter(_takes_residual, before))):  # type: ignore[attr-defined]
-            first = max(before, key=result.index)
-            fused = replace(first.operation, activation=nn.ReLU() if eltwise is not operation else None)  # type: ignore[type-var]
-            step = Step(fused, [*first.reads, *(set(step.reads) - set(first.writes))], step.writes, first.node)
-            result.remove(first)
-        elif isinstance(operation, ACTIVATIONS) and before:
-            (first,) = before
-            step = Step(replace(first.operation, activation=operation), first.reads, step.writes, first.node)  # type: ignore[type-var]
-            result.remove(first)
-        elif _has_free_epilogue(operation):
-            step = replace(step, operation=Fused(operation, sparse=sparse.issuperset(step.writes)))  # type: ignore[arg-type]
-        result.append(step)
-        value = step.writes[0]
-        is_open = isinstance(step.operation, Fused) and step.operation.activation is None
-        if is_open and len(step.writes) == len(readers[value]) == 1 and value not in exported:
-            open_steps[value] = step
-    return result
-
-
-def _has_free_epilogue(operation: object) -> bool:
-    if isinstance(operation, Convolution):
-        return not (operation.relu or operation.pool)
-    if isinstance(operation, ScaledNorm):
-        return operation.norm.uses_stored_statistics and not (operation.relu or operation.pool)
-    return isinstance(operation, linear.InnerProduct) or affine_terms(operation) is not None
-
-
-def _takes_residual(step: Step) -> bool:
-    assert isinstance(step.operation, Fused)
-    operation = step.operation.operation
-    return isinstance(operation, Convolution) and convolution.takes_residual(operation) and len(step.reads) == 1
-
-
 def _take_ready(steps: list[Step], known: set[int], fits: Callable[[Step], bool]) -> list[Step]:
     """Remove and return the steps that fit and need only known values or each other's. Their values become known."""
     taken = []
@@ -130,7 +79,8 @@ def _take_ready(steps: list[Step], known: set[int], fits: Callable[[Step], bool]
         if fits(step) and known.issuperset(step.reads):
             taken.append(step)
             known.update(step.writes)
-    steps[:] = [step for step in steps if not known.issuperset(step.writes) or not (step.writes or step in taken)]
+    gone = set(taken)
+    steps[:] = [step for step in steps if step not in gone]
     return taken
 
 
@@ -139,7 +89,7 @@ def use_native_kernels(plan: Plan, training: bool) -> None:
     if not kernels_work():
         return
     fuse_heads(plan)
-    native, sparse, readers = _native_steps(plan, training), _sparse_values(plan), _readers(plan.steps)
+    native, sparse, readers = _native_steps(plan, training), _sparse_values(plan), readers_of(plan.steps)
     for step in plan.of_type(MultiBoxLoss):
         if isinstance(step.operation, MultiBoxLoss) and NativeMultiBoxLoss.suits(step.operation):
             step.operation = NativeMultiBoxLoss(**asdict(step.operation))
@@ -165,5 +115,5 @@ def use_native_kernels(plan: Plan, training: bool) -> None:
         plain = Program(inside, {str(value): value for value in reads}, {str(value): value for value in outputs})
         # In training, each region holds its workspace until its backward pass.
         pool = WorkspacePool() if training else shared_pool
-        region = Region(plain, _fuse_epilogues(inside, set(outputs), sparse), outputs, pool, training)
+        region = Region(plain, fuse_epilogues(inside, set(outputs), sparse), outputs, pool, training)
         plan.steps.append(Step(region, reads, list(outputs), inside[0].node))

@@ -73,9 +73,10 @@ class _Compiled:
                 builder.variables.add(values[value])
         sources = list(values.values())
         for builder.owner, step in enumerate(region.steps):
-            tops = LOWERINGS[type(step.operation)].lower(
-                builder, step.operation, *(values[value] for value in step.reads)
-            )
+            lowering, own_bottoms = LOWERINGS[type(step.operation)], [values[value] for value in step.reads]
+            if not lowering.has_backward(step.operation):
+                builder.forward_only(*own_bottoms)
+            tops = lowering.lower(builder, step.operation, *own_bottoms)
             values.update(zip(step.writes, [tops] if isinstance(tops, Image) else tops, strict=True))
         self.getters, self.blob_layouts = builder.getters, _layouts(_fetch(builder.getters), differentiable)
 
@@ -91,21 +92,21 @@ class _Compiled:
         self.forward_launches = builder.launches
         self.differentiable = differentiable and any(top.requires_grad for top in self.tops)
         if self.differentiable:
-            self._add_backward(builder, sources, [values[value] for value in region.outputs], region)
+            self._add_backward(builder, sources, [values[value] for value in region.outputs])
         self.schedule = builder.finish()
 
-    def _add_backward(self, builder: Builder, bottoms: list[Image], tops: list[Image], region: "Region") -> None:
+    def _add_backward(self, builder: Builder, bottoms: list[Image], tops: list[Image]) -> None:
         gradients: dict[Image, Image] = {}
         for top, layout in zip(tops, self.tops, strict=True):
             if layout.requires_grad:
                 builder.accumulate(gradients, top, _copied_in(builder, layout))
-        flat, targets, self.offsets, self.flat_size = builder.argument((), ()), {}, dict[Image, int](), 0
+        flat, targets, offsets, self.flat_size = builder.argument((), ()), {}, dict[Image, int](), 0
         for blob in builder.blob_images:
             if blob in builder.variables:
-                targets[blob], self.offsets[blob] = builder.gradient_target(blob, flat, self.flat_size), self.flat_size
+                targets[blob], offsets[blob] = builder.gradient_target(blob, flat, self.flat_size), self.flat_size
                 self.flat_size += math.prod(blob.shape)
         reached = builder.backward(gradients, targets)
-        self.blob_offsets = [self.offsets[blob] if blob in reached else None for blob in builder.blob_images]
+        self.blob_offsets = [offsets[blob] if blob in reached else None for blob in builder.blob_images]
         self.bottom_gradients = [_dense_layout(x.shape, 4, False) if x in gradients else None for x in bottoms]
         for bottom, wanted in zip(bottoms, self.bottom_gradients, strict=True):
             if wanted:
@@ -176,19 +177,16 @@ class Region:
     def _compiled(self, key: tuple[Any, ...], anew: bool = False) -> _Compiled | None:
         """Return the schedule for a key, or None if the kernels cannot take such bottoms."""
         with _LOCK:
-            return self._look_up(key, anew)
-
-    def _look_up(self, key: tuple[Any, ...], anew: bool) -> _Compiled | None:
-        compiled = self.schedules.pop(key, None)
-        if compiled is None or anew:
-            try:
-                compiled = _Compiled(self, [_Layout(tuple(shape), *rest) for shape, *rest in key[0]], key[1])
-            except ValueError:
-                return None
-            for stale in list(self.schedules)[: 1 - MAX_SCHEDULES]:
-                self.schedules.pop(stale, None)
-        self.schedules[key] = compiled
-        return compiled
+            compiled = self.schedules.pop(key, None)
+            if compiled is None or anew:
+                try:
+                    compiled = _Compiled(self, [_Layout(tuple(shape), *rest) for shape, *rest in key[0]], key[1])
+                except ValueError:
+                    return None
+            self.schedules[key] = compiled
+            if len(self.schedules) > MAX_SCHEDULES:
+                del self.schedules[next(iter(self.schedules))]
+            return compiled
 
     def __call__(self, *bottoms: Tensor) -> Sequence[Tensor]:
         differentiable = self.training and torch.is_grad_enabled()

@@ -1,6 +1,7 @@
 """`Plan`: a graph's steps in a mutable list, which the passes rewrite before it becomes a program."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,15 @@ def is_static(step: Step) -> bool:
 def _on_contiguous(module: Operation, *bottoms: Tensor) -> Any:
     """Run a user's own layer on contiguous bottoms, as `Net` does. The wrapping also hides it from the passes."""
     return module(*(x.contiguous() for x in bottoms))
+
+
+def readers_of(steps: Sequence[Step]) -> dict[int, list[Step]]:
+    """Map each value to the steps that read it, once for every time that they do."""
+    readers = defaultdict(list)
+    for step in steps:
+        for value in step.reads:
+            readers[value].append(step)
+    return readers
 
 
 class Plan:

@@ -9,7 +9,7 @@ import torch
 from converters.fast.cpu import memory
 from converters.fast.cpu.kernel import Kernel
 from converters.fast.cpu.kernels.direct import Window
-from converters.fast.cpu.kernels.epilogue import Epilogue, EpilogueCode
+from converters.fast.cpu.kernels.epilogue import NO_EPILOGUE, Epilogue, EpilogueCode
 from converters.fast.cpu.language import Code, Images, Pointer, Value, Variable, round_up
 from converters.fast.cpu.machine import LINE
 from converters.fast.cpu.memory import Image, row_tasks
@@ -130,7 +130,7 @@ def slide(
     y: Image,
     window: Window,
     weight: Image | None = None,
-    epilogue: Epilogue = Epilogue(),  # noqa: B008  (it is immutable)
+    epilogue: Epilogue = NO_EPILOGUE,
 ) -> Image:
     """Fill y and return it. The weight is (1, C, H, W), and the epilogue may not have a residual."""
     vertical, horizontal = zip(*window, strict=True)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from converters.fast.cpu import memory
 from converters.fast.cpu.kernel import Kernel
-from converters.fast.cpu.kernels.epilogue import Epilogue, EpilogueCode
+from converters.fast.cpu.kernels.epilogue import NO_EPILOGUE, Epilogue, EpilogueCode
 from converters.fast.cpu.language import Code, Images, Value, Variable, ceil_divide
 from converters.fast.cpu.memory import Image, row_tasks
 from converters.fast.cpu.schedule import Schedule
@@ -36,7 +36,7 @@ def _arguments(operands: tuple[Image, ...]) -> dict[str, Any]:
     return dict(zip("abc", (*(x.expand(operands[0].shape) for x in operands), None, None), strict=False))
 
 
-def apply(schedule: Schedule, formula: Formula, *operands: Image, activation: Epilogue = Epilogue()) -> Image:  # noqa: B008
+def apply(schedule: Schedule, formula: Formula, *operands: Image, activation: Epilogue = NO_EPILOGUE) -> Image:
     """Return the formula of up to three images, and then the activation. The others broadcast to the first's shape."""
     y = memory.image(operands[0].shape)
     schedule.launch(_apply, formula, tasks=row_tasks(y.shape), y=y, epilogue=activation, **_arguments(operands))

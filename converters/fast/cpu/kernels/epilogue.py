@@ -31,6 +31,9 @@ class Epilogue(NamedTuple):
         return self.residual is not None or self.slope is not None or self.ceiling < math.inf
 
 
+NO_EPILOGUE = Epilogue()
+
+
 class EpilogueCode(NamedTuple):
     """An `Epilogue` as a kernel's argument. Its parts are tested at run time, so that all share one compiled kernel."""
 

@@ -6,7 +6,6 @@ from torch.nn import functional
 
 from converters.fast import nms
 from converters.fast.cpu import memory, runner
-from converters.fast.cpu.convolution import choose_scheme
 from converters.fast.cpu.kernels import (
     batch_norm,
     copies,
@@ -20,6 +19,7 @@ from converters.fast.cpu.kernels.direct import Window
 from converters.fast.cpu.kernels.epilogue import Epilogue
 from converters.fast.cpu.kernels.packing import pack
 from converters.fast.cpu.kernels.schemes import winograd as scheme_of
+from converters.fast.cpu.lowering.convolution import choose_scheme
 from converters.fast.cpu.multibox_loss import NativeMultiBoxLoss
 from converters.fast.cpu.schedule import Schedule
 from converters.layers import boxes as plain

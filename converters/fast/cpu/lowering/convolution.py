@@ -13,19 +13,19 @@ from converters.fast.cpu.kernels import (
     channelwise,
     copies,
     direct,
-    elementwise,
     sparse_gradient,
     winograd,
     winograd_gradient,
 )
 from converters.fast.cpu.kernels.direct import Window
-from converters.fast.cpu.kernels.epilogue import Epilogue
+from converters.fast.cpu.kernels.epilogue import NO_EPILOGUE, Epilogue
 from converters.fast.cpu.kernels.inner_product import inner_product as single_inner_product
 from converters.fast.cpu.kernels.packing import Filters
 from converters.fast.cpu.kernels.schemes import Scheme
 from converters.fast.cpu.kernels.schemes import winograd as winograd_scheme
 from converters.fast.cpu.kernels.tiles import tiles_along
 from converters.fast.cpu.language import ceil_divide
+from converters.fast.cpu.lowering.activations import derive_epilogue
 from converters.fast.cpu.memory import Axes, Image
 from converters.fast.passes.fusion import Convolution
 from converters.layers.linear import InnerProduct
@@ -44,18 +44,24 @@ def _is_depthwise(module: nn.Conv2d | nn.ConvTranspose2d) -> bool:
     return 1 < module.groups == module.in_channels == module.out_channels
 
 
-def suits(fused: Convolution, differentiable: bool) -> bool:
-    """Tell whether the kernels take a convolution, and if it must be `differentiable`, its backward pass too."""
-    module = fused.members[0]
-    if (module.transposed or differentiable) and max(module.stride) > 1 and max(module.dilation) > 1:
-        return False
+def _can_transpose(module: nn.Conv2d | nn.ConvTranspose2d) -> bool:
+    """Tell whether the kernels take a deconvolution of this geometry, which a convolution's backward pass is too."""
     if _is_depthwise(module):
-        learns = differentiable and any(blob.requires_grad for blob in module.parameters())
-        dilated_backward = (module.transposed or differentiable) and max(module.dilation) > 1
-        return module.kernel_size[1] <= channelwise.MAX_TAPS and not learns and not dilated_backward
-    if module.transposed or differentiable:
-        return module.groups == 1 and math.prod(module.stride) <= _MOST_PHASES
-    return True
+        return max(module.dilation) == 1
+    plain_phases = max(module.stride) == 1 or max(module.dilation) == 1
+    return module.groups == 1 and plain_phases and math.prod(module.stride) <= _MOST_PHASES
+
+
+def suits(fused: Convolution) -> bool:
+    module = fused.members[0]
+    too_wide = _is_depthwise(module) and module.kernel_size[1] > channelwise.MAX_TAPS
+    return not too_wide and (not module.transposed or _can_transpose(module))
+
+
+def has_backward(fused: Convolution) -> bool:
+    module = fused.members[0]
+    learns_by_channel = _is_depthwise(module) and any(blob.requires_grad for blob in module.parameters())
+    return _can_transpose(module) and not learns_by_channel
 
 
 def takes_residual(fused: Convolution) -> bool:
@@ -144,7 +150,7 @@ def _top_shape(fused: Convolution, x: Image) -> Axes:
 def _depthwise(builder: Builder, fused: Convolution, x: Image, y: Image, epilogue: Epilogue) -> Image:
     module, window = fused.members[0], _window(fused.members[0])
     filters, bias = builder.blobs(fused.weights)
-    builder.forward_only(filters, bias)
+    builder.forward_only(filters, bias, None if has_backward(fused) else x)
     if builder.training:
         shape, (taps, _, row, column) = (1, y.channels, *window.kernel), filters.buffer.strides
         by_channel = Image(replace(filters.buffer, strides=(0, taps, row, column)), shape)
@@ -189,8 +195,8 @@ def convolution(builder: Builder, fused: Convolution, x: Image, epilogue: Epilog
         for group in range(groups):
             inputs, outputs = (slice(group * n // groups, (group + 1) * n // groups) for n in (x.channels, y.channels))
             _convolve(builder, x[:, inputs], weight[outputs], y[:, outputs], window, epilogue.part(outputs))
-    if module.groups > 1:
-        builder.forward_only(x, weight, bias)
+    if not has_backward(fused):
+        builder.forward_only(x, weight, bias, epilogue.residual)
     sums = y[:]
     _derive_sums(builder, sums, x, weight, window, module.transposed, sparse)
     derive_epilogue(builder, y, sums, epilogue, bias)
@@ -203,7 +209,9 @@ def _derive_sums(
     """Backwards, a convolution is a deconvolution with the same weights, and the reverse."""
 
     def bottom_gradient(dy: Image) -> Image:
-        (_convolve if transposed else _deconvolve)(builder, dy, weight, dx := memory.image(x.shape), window, Epilogue())
+        (_convolve if transposed else _deconvolve)(
+            builder, dy, weight, dx := memory.image(x.shape), window, NO_EPILOGUE
+        )
         return dx
 
     if sparse and not transposed and window.stride == window.dilation == (1, 1) and x.channels % machine.lanes() == 0:
@@ -215,25 +223,6 @@ def _derive_sums(
         builder.derive(
             sums, weight, lambda dy: _weight_gradient(builder, *((dy, x) if transposed else (x, dy)), window)
         )
-
-
-def derive_epilogue(builder: Builder, y: Image, sums: Image, epilogue: Epilogue, bias: Image | None = None) -> None:
-    """State the backward pass from y to the `sums` that the epilogue made it of, and to the epilogue's own inputs."""
-
-    def through_relu(dy: Image) -> Image:
-        if bias not in builder.variables:
-            return elementwise.apply(builder, elementwise.relu_gradient, dy, y)
-        passed = memory.image(y.shape)
-        builder.pixel_sums[passed] = elementwise.sum_pixels(builder, elementwise.relu_gradient, dy, y, keep=passed)
-        return passed
-
-    builder.derive(
-        sums, bias, lambda dy: builder.pixel_sums.get(dy) or elementwise.sum_pixels(builder, elementwise.identity, dy)
-    )
-    builder.derive(sums, epilogue.residual, lambda dy: dy)
-    if epilogue.slope or epilogue.ceiling < math.inf or epilogue.floor not in (0, -math.inf):
-        builder.forward_only(sums)
-    builder.derive(y, sums, through_relu if epilogue.floor == 0 else lambda dy: dy)
 
 
 def inner_product(builder: Builder, layer: InnerProduct, x: Image, epilogue: Epilogue) -> Image:
