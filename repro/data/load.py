@@ -52,9 +52,7 @@ def read_dataset(folder: Path | None) -> Dataset:
     if name in public.PUBLIC_SETS and not os.path.isdir(folder):
         dataset, root = public.read_by_name(name, notices)
     elif folder.suffix.lower() in yolo_settings.SUFFIXES and os.path.isfile(folder):
-        settings, root = yolo_settings.read_settings(folder), folder.parent
-        if not (dataset := settings and yolo.read_with(settings, root, notices)):
-            raise ReproError(f"{folder}: leads to no labelled images; expected a YOLO file with train, val and names")
+        dataset, root = _read_yaml(folder, notices), folder.parent
     elif os.path.isdir(folder):
         dataset, root = _read_layout(folder, notices)
     else:
@@ -83,6 +81,13 @@ def _completed(dataset: Dataset, root: Path, attributes: Path | None, notices: N
     if attributes:
         dataset = with_attributes(dataset, attributes, notices)
     return replace(dataset, notices=notices.lines(), faults=notices.faults)
+
+
+def _read_yaml(path: Path, notices: Notices) -> Dataset:
+    settings = yolo_settings.read_settings(path)
+    if settings and (dataset := yolo.read_with(settings, path.parent, notices)):
+        return dataset
+    raise ReproError(f"{path}: leads to no labelled images; expected a YOLO file with train, val and names")
 
 
 def _read_layout(folder: Path, notices: Notices) -> tuple[Dataset, Path]:

@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
@@ -77,7 +76,7 @@ def _download(public: PublicSet, paths: list[str], folder: Path) -> None:
 
     pool = ThreadPoolExecutor(_THREADS)
     try:
-        finished = as_completed(map(partial(pool.submit, save), paths))
+        finished = as_completed([pool.submit(save, path) for path in paths])
         for future in track(finished, public.name, len(paths), console=Console(stderr=True)):
             future.result()
     finally:
