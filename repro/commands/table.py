@@ -21,9 +21,9 @@ def table(
     resnet: options.Resnet = None,
     one_class: options.OneClass = False,
     iterations: options.Iterations = None,
-    seeds: Annotated[int, Option(min=1, help="Runs for each row.")] = 1,
+    seeds: Annotated[int, Option(min=1, help="Train each row this many times, with seeds 0, 1 and so on.")] = 1,
     only: Annotated[list[str] | None, Option(metavar="NET", help="Run this net's rows only. May be repeated.")] = None,
-    shard: Annotated[str, Option(metavar="I/N", help="Take the I-th of N equal shares of the runs.")] = "1/1",
+    shard: Annotated[str, Option(metavar="I/N", help="Split the runs into N shares, and do only the I-th.")] = "1/1",
     runs: Annotated[Path, Option(metavar="DIR", help="Where the run folders go.")] = Path("runs"),
     results: Results = Path("results"),
 ) -> None:
@@ -63,7 +63,7 @@ def render(results: Results = Path("results")) -> None:
     write_site(results)
 
 
-def prototxt(out: Annotated[Path, Option(metavar="DIR", help="Gets one folder for each net.")]) -> None:
+def prototxt(out: Annotated[Path, Option(metavar="DIR", help="Where to write one folder for each net.")]) -> None:
     """Write every net of both papers as prototxt, at the `paper` profile.
 
     \b

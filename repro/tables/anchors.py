@@ -1,4 +1,4 @@
-"""BDIG-Net's Table 1, read from Setting-R's prototxt."""
+"""The page of BDIG-Net's Table 1, which lists the anchors and needs no training."""
 
 from converters.layers import prior_sizes
 from repro.families import NETS, recipe_of
@@ -6,6 +6,7 @@ from repro.text import markdown_table
 
 
 def anchors_page() -> str:
+    """Return the Markdown page that lists the anchors of each prediction layer."""
     net = NETS["setting-r"].build("setting-r", recipe_of("setting-r", "paper"), 1, training=False)
     scales = {
         layer.name: f"{layer.norm_param.scale_filler.value:g}" for layer in net.layer if layer.type == "Normalize"

@@ -58,7 +58,7 @@ TABLES = (
             Claim("Embedding into the two deep layers beats all four", 3, 1, "+0.4"),
         ),
         _COLUMNS,
-        f"{_METRIC} The first row is from its Table 2.",
+        f"{_METRIC} The first row is from the paper's Table 2.",
     ),
     Table(
         PAPER,
@@ -108,7 +108,7 @@ TABLES = (
         "map",
         (Claim("FEM helps", 2, 1, "+0.2"), Claim("Full BDIG-Net beats Setting-R", 2, 0, "+2.8")),
         _TIMED,
-        f"{_METRIC} The first row is from its Table 2.",
+        f"{_METRIC} The first row is from the paper's Table 2.",
         baseline=1,
     ),
     Table(
@@ -121,7 +121,7 @@ TABLES = (
         "vehicle",
         (Claim("BDIG-Net beats RefineDet", 2, 1, "+7.9"),),
         ("mAP", "FPS"),
-        f"{_METRIC} RefineDet's figure is from its Table 2. {_COMPARISON_NOTE}",
+        f"{_METRIC} RefineDet's figure is from the paper's Table 2. {_COMPARISON_NOTE}",
         baseline=1,
     ),
     Table(

@@ -1,4 +1,4 @@
-"""A section's figures for one table, as a grid that the page, the CSV and the LaTeX all show."""
+"""The columns of one results table. The Markdown page, the CSV and the LaTeX are all written from them."""
 
 from statistics import fmean
 from typing import NamedTuple
@@ -18,6 +18,8 @@ _NAMES = {
 
 
 class Grid(NamedTuple):
+    """The names of the columns, and for each row its figures and its difference from the baseline row."""
+
     header: list[str]
     rows: list[tuple[Row, list[float | None], Difference | None]]
 
@@ -48,7 +50,7 @@ def grid(section: Section, table: Table) -> Grid:
     for index, row in enumerate(table.rows):
         records = section.records.get(row.net, [])
         figures = [mean_metric(section, row, metric) for metric in metrics]
-        if records and len(records[0]["score"]["boxes"]) < len(classes):  # its mAP is over other classes
+        if records and len(records[0]["score"]["boxes"]) < len(classes):  # a one-class net has no comparable mAP
             figures = [figure if metric == "vehicle" else None for figure, metric in zip(figures, metrics, strict=True)]
         costs: list[float | None] = [None] * 4
         if records:
@@ -63,5 +65,6 @@ def grid(section: Section, table: Table) -> Grid:
 
 
 def cells(header: list[str], figures: list[float | None]) -> list[str]:
+    """Format a row's figures, each with as many decimals as suit its column."""
     digits = {"M params": 2, "GFLOP": 2, "MAE": 2, "RMSE": 2, "FPS": 0, "seeds": 0}
     return ["" if x is None else f"{x:.{digits.get(name, 1)}f}" for name, x in zip(header, figures, strict=True)]

@@ -46,20 +46,20 @@ def pooled(groups: list[list[float]]) -> Spread:
 
 
 def seed_spread(section: Section, paper: str, metric: str) -> Spread:
-    """The variance of one run's figure over seeds, pooled over the section's nets of one paper."""
+    """Return how much a run's figure varies with the seed, pooled over the section's nets of one paper."""
     runs = [records for net, records in section.records.items() if net in NETS and family_of(net).paper == paper]
     return pooled([[record["score"]["metrics"][metric] for record in records] for records in runs])
 
 
 def compare(section: Section, row: Row, base: Row, metric: str) -> Difference | None:
-    """`row` less `base`, or None where either has no such figure."""
+    """Return the figure of `row` minus that of `base`, or None if either was not measured."""
     ours, theirs = section.scores(row), section.scores(base)
     if not ours or not theirs or not all(len(score["resampled"].get(metric, ())) for score in ours + theirs):
         return None
     values = [np.array([score["metrics"][metric] for score in scores]) for scores in (ours, theirs)]
     resampled = [np.mean([score["resampled"][metric] for score in scores], 0) for scores in (ours, theirs)]
     if row.net == base.net:
-        # Two readings of the same weights: only their difference varies with the seed.
+        # Both rows score the same weights, so only their difference varies with the seed.
         variance, freedom = pooled([(values[0] - values[1]).tolist()])
         between_seeds = variance / len(ours)
     else:

@@ -1,4 +1,4 @@
-"""How long some jobs will take."""
+"""An estimate of the training time, which `table` prints before it starts."""
 
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
@@ -21,7 +21,7 @@ def estimate(jobs: Sequence[Job]) -> str:
 
 
 def _seconds(job: Job) -> tuple[float, float]:
-    """The time that a job spends on starting, and on its steps."""
+    """Return the seconds that a job spends on compiling, and those that it spends on its steps."""
     with TemporaryDirectory() as scratch:
         solver = open_solver(job, RunFolder(scratch))
     first, *others = (milliseconds(solver.step) / 1000 for _ in range(4))
@@ -34,7 +34,7 @@ def _seconds(job: Job) -> tuple[float, float]:
 
 
 def _compiles_each_run(solver: Solver) -> bool:
-    """The CPU's kernels serve every net, and the steps just taken have left them in their cache."""
+    """On a GPU each run compiles its own net. The CPU's kernels serve every net, and are cached by now."""
     return solver.tuned and solver.net.device.type == "cuda"
 
 

@@ -9,7 +9,7 @@ from repro.text import csv_text, latex
 
 
 def as_csv(table: Table, sections: Sequence[Section]) -> str:
-    """One figure a line, since sections differ in their classes."""
+    """Return a CSV with one figure on each line. A column for each class would not do, as sections differ in them."""
     lines: list[Sequence[object]] = [("data", "generated", "profile", "section", "row", "net", "figure", "value")]
     for section in sections:
         header, rows = grid(section, table)

@@ -6,13 +6,15 @@ from repro.tables.table import Claim, Paper, Row, Table
 
 PAPER = Paper("ganet", "GANet", script_prefix="ganet_", by_class=False)
 _BACKBONES = (Row("VGG-16", "ganet"), Row("ResNet-50", "ganet-resnet50"))
-_OTHERS = "Its claim is a lead over other methods, which this table does not train."
+_OTHERS = "The paper claims a lead over other methods. We do not train those, so no claim is tested here."
 _BASELINE = Row("Baseline", "ganet-baseline")
 _FROM_TEXT = "We have the paper's text but not this table, so only the figures that the text quotes are given."
 
 
 def _benchmark(number: int, dataset: str, metric: str, note: str) -> Table:
-    question = f"How well does GANet detect and count vehicles with each backbone? The paper asks it of {dataset}."
+    question = (
+        f"How well does GANet detect and count vehicles with each backbone? The paper measures this on {dataset}."
+    )
     return Table(PAPER, number, dataset, question, dataset, _BACKBONES, metric, paper_note=f"{note} {_OTHERS}")
 
 
@@ -98,12 +100,12 @@ TABLES = (
         PAPER,
         7,
         "corner voting",
-        "How many reliable corners (kappa) should a box need? All rows are one net and one forward pass an image.",
+        "How many reliable corners (kappa) should a box need? All rows filter the detections of one trained net.",
         "UAVDT",
         tuple(Row(f"kappa = {k}", "ganet", {0: (41.81,), 1: (44.11,)}.get(k, ()), kappa=k) for k in range(5)),
         "map70",
         (Claim("Voting with kappa = 1 beats no voting", 1, 0, "+2.3"),),
         ("AP@0.7",),
-        f"{_FROM_TEXT} Its figure without Foreground Attention stands at kappa = 0.",
+        f"{_FROM_TEXT} The row kappa = 0 shows the paper's figure without Foreground Attention.",
     ),
 )

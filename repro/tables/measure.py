@@ -1,4 +1,4 @@
-"""A finished run, measured on its data set's test split."""
+"""Measuring a finished run: its scores on the test split, its size and its speed."""
 
 import statistics
 from dataclasses import replace
@@ -45,7 +45,7 @@ def measure(run: RunFolder, dataset: Dataset) -> Record:
 
 
 def _kappa_sweep(detector: Detector, dataset: Dataset) -> list[dict[str, Any]]:
-    """Each kappa filters the detections of one pass, and gets its own count threshold from training images."""
+    """Score the net at each kappa, from one pass over the images. Each kappa gets its own count threshold."""
     seen = calibration_samples(dataset.train)
     train, test = detector.find_all(seen), detector.find_all(dataset.test)
     scores = []
@@ -56,7 +56,7 @@ def _kappa_sweep(detector: Detector, dataset: Dataset) -> list[dict[str, Any]]:
 
 
 def cost(run: RunFolder, dataset: Dataset) -> dict[str, Any]:
-    """Size and speed at the deploy net's input size: the median over test images, from input tensor to detections."""
+    """Measure the deploy net's size, and its median time from an input tensor of its declared size to detections."""
     detector = Detector.load(run.path)
     network = detector.network
     detector.preprocessing = replace(detector.preprocessing, size=network.declared_size)

@@ -11,7 +11,7 @@ from repro.text import markdown, markdown_table
 
 
 def method(table: Table, section: Section, records: Sequence[Record]) -> list[str]:
-    """Its paragraphs."""
+    """Return the paragraphs under "Method": the commands, the hardware, and how the recipe differs from the paper."""
     return [
         "### Method",
         "\n".join(["```sh", *_commands(table, section), "```"]),
@@ -24,7 +24,7 @@ def method(table: Table, section: Section, records: Sequence[Record]) -> list[st
 
 
 def _commands(table: Table, section: Section) -> list[str]:
-    """A second command adds the further seeds that some rows have."""
+    """Return the commands that repeat the section. Rows with more seeds than the rest need one of their own."""
     seeds = {row.net: len(section.records.get(row.net, [])) for row in table.rows}
     least, most = max(min(seeds.values()), 1), max(seeds.values())
     command = f"bash {table.script} {' '.join(section.conditions.options.split())}"
@@ -33,12 +33,12 @@ def _commands(table: Table, section: Section) -> list[str]:
 
 
 def _departures(section: Section, family: Family) -> str:
-    """How the section's recipe differs from the `paper` profile's."""
+    """Return a table of the settings in which the section's recipe differs from the `paper` profile's."""
     ours = _describe(Recipe.from_stored(section.conditions.recipes[family.name]), family)
     papers = _describe(family.recipes["paper"], family) if "paper" in family.recipes else dict.fromkeys(ours, "")
     rows = [[setting, ours[setting], papers[setting]] for setting in ours if ours[setting] != papers[setting]]
     if not rows:
-        return f"{family.title} ran as the `paper` profile has it."
+        return f"{family.title} was trained exactly as in the `paper` profile."
     return markdown_table([f"{family.title}'s setting", "here", "`paper` profile"], rows, 3)
 
 
@@ -61,7 +61,7 @@ def _circumstances(section: Section, records: Sequence[Record]) -> list[str]:
 
 
 def _describe(recipe: Recipe, family: Family) -> dict[str, str]:
-    """A recipe's settings in words."""
+    """Describe each setting of a recipe in words."""
     widths, images, schedule = recipe.widths, recipe.augmentation, recipe.schedule
     crops = "{}-pixel crops at {:g}x to {:g}x".format(images.crop, *images.zoom)
     crops = crops if images.crop else "SSD's expansion and sampling"

@@ -1,4 +1,4 @@
-"""The two pictures of a section: its rows compared, and their curves."""
+"""The two plots of a section: the differences between its rows, and their precision-recall and loss curves."""
 
 from pathlib import Path
 
@@ -38,7 +38,7 @@ def plot_rows(table: Table, section: Section, path: Path) -> None:
 
 
 def plot_curves(table: Table, section: Section, path: Path) -> None:
-    """Of each row's first seed."""
+    """Plot the precision-recall curves and the training loss of each row's first seed."""
     rows = [row for row in table.rows if row.net in section.records]
     classes = list(dict.fromkeys(name for row in rows for name in section.scores(row)[0]["curves"]))[:_MOST_CLASSES]
     with figure(path, max(2.6 * (len(classes) + 1), 7.5), 3.6) as canvas:

@@ -30,8 +30,8 @@ class Conditions:
     credit: str
     train_images: int
     profile: str
-    recipes: dict[str, dict[str, Any]]  # by paper
-    options: str  # those of the command that measures the section
+    recipes: dict[str, dict[str, Any]]  # each paper's recipe, by the name of its family
+    options: str  # the options of the command that measures the section
 
     @property
     def subject(self) -> str:
@@ -42,7 +42,7 @@ class Conditions:
 class Section:
     """The records of one data set at one profile."""
 
-    name: str  # of its folder
+    name: str  # the name of its folder
     conditions: Conditions
     tables: frozenset[str]  # the ids of the tables that were run in it
     records: dict[str, list[Record]]  # by net, in order of seed

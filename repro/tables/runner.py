@@ -23,7 +23,7 @@ from repro.training.train import train
 
 
 def plan(tables: Sequence[Table], seeds: int, only: Sequence[str], shard: tuple[int, int]) -> list[tuple[str, int]]:
-    """The (net, seed) pairs of shard I of N, counted from 1."""
+    """List the (net, seed) pairs that a shard has to train. `shard` is (I, N), and I counts from 1."""
     nets = list(dict.fromkeys(row.net for table in tables for row in table.rows))
     if unknown := [name for name in only if name not in nets]:
         raise ReproError(f"--only {unknown[0]}: not a net of these tables; choose from {', '.join(nets)}")
@@ -34,7 +34,7 @@ def plan(tables: Sequence[Table], seeds: int, only: Sequence[str], shard: tuple[
 def run_tables(
     tables: Sequence[Table], setup: Setup, pairs: Sequence[tuple[str, int]], options: str, runs: Path, results: Path
 ) -> None:
-    """`options` are those that the command on the pages needs besides the data set and the profile."""
+    """Train and score each pair, and write the pages. `options` go into the command that the pages show."""
     dataset = setup.dataset
     stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name).strip('-').lower() or 'data'}-{setup.profile}"
     recipes = {

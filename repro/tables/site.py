@@ -1,4 +1,4 @@
-"""The results folder, rendered from its records."""
+"""Writing the results folder's pages, exports and plots from its records."""
 
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from repro.tables.records import Section, read_sections
 
 
 def render(sections: Sequence[Section]) -> dict[str, str]:
-    """The text of each page and export, by its path within the results folder."""
+    """Return the text of each page and export, by its path within the results folder."""
     files = {"README.md": overview(sections), "bdig_table1.md": anchors_page()}
     for table in TABLES.values():
         shown = [section for section in sections if section.shows(table)]

@@ -1,4 +1,4 @@
-"""A table of a paper, as data."""
+"""The types that describe a paper's table: its rows, its figures and the claims that it makes."""
 
 from dataclasses import dataclass
 
@@ -15,13 +15,13 @@ class Paper:
 class Row:
     label: str
     net: str  # a name in repro.families.NETS
-    paper: tuple[float | None, ...] = ()  # under the table's paper_columns
+    paper: tuple[float | None, ...] = ()  # the paper's own figures, in the order of the table's paper_columns
     kappa: int | None = None  # scores the net with this kappa in place of its own
 
 
 @dataclass(frozen=True)
 class Claim:
-    """The paper says that row `better` beats row `worse`; both are indices."""
+    """A paper's claim that one row beats another. `better` and `worse` are indices into the table's rows."""
 
     text: str
     better: int
@@ -36,14 +36,14 @@ class Table:
     number: int
     title: str
     question: str
-    dataset: str  # the paper's
+    dataset: str  # the data set that the paper measured it on
     rows: tuple[Row, ...]
-    metric: str  # what rows are compared by
+    metric: str  # the metric by which rows are compared
     claims: tuple[Claim, ...] = ()
     paper_columns: tuple[str, ...] = ()
     paper_note: str = ""
     baseline: int = 0
-    attributes: tuple[str, ...] = ()  # those that get columns of their own
+    attributes: tuple[str, ...] = ()  # image attributes, such as light, whose values each get a column
 
     @property
     def id(self) -> str:
