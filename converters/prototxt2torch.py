@@ -78,6 +78,12 @@ def prototxt2torch(
         list[str] | None,
         Option(metavar="BLOB=FILE", help="Save a blob as a .png or .jpg picture, or a .npy array. Repeatable."),
     ] = None,
+    device: Annotated[
+        str, Option(metavar="NAME", help="Where --image runs: cpu, cuda or cuda:N. auto takes the GPU if there is one.")
+    ] = "auto",
+    exact: Annotated[
+        bool, Option("--exact", help="Use plain float32 operations, as this command always does.")
+    ] = False,
     input_shape: Annotated[
         list[str] | None, Option(metavar="[NAME=]N,C,H,W", help="An input's shape. Repeat it for several.")
     ] = None,
@@ -127,6 +133,7 @@ def prototxt2torch(
             scale=scale,
             rgb=rgb,
             save=save or (),
+            device=device,
             input_shapes=input_shape or (),
             outputs=output or (),
             phase=phase.value if phase else None,

@@ -1,31 +1,40 @@
-"""Where a figure was measured: the device, the hardware and the commit."""
+"""Where and how nets run, and what a record says of that: the device, the hardware and the commit."""
 
 import platform
 import re
 import shutil
 import subprocess
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 
+from converters import choose_device
 from converters.process import process_rank
 
 ROOT = Path(__file__).resolve().parents[1]
 RANK = process_rank()  # under torchrun; only the first process writes results
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+@dataclass(frozen=True)
+class Compute:
+    """The choice that `--device` and `--exact` make. `exact` asks for plain float32 in place of the tuned paths."""
+
+    device: torch.device = field(default_factory=choose_device)
+    exact: bool = False
+
+    def stored(self) -> dict[str, object]:
+        return {"device": self.device.type, "exact": self.exact}
 
 
-def hardware() -> str:
-    if torch.cuda.is_available():
-        return torch.cuda.get_device_name()
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     threads = torch.get_num_threads()
-    processor = named[1] if named else platform.machine()
+    processor = named[1] if named else platform.processor() or platform.machine()
     return f"{processor} ({torch.backends.cpu.get_cpu_capability()}), {threads} thread{'s' * (threads > 1)}"
 
 

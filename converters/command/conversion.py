@@ -13,13 +13,15 @@ from converters.errors import CaffeError
 from converters.export.folder import staged
 from converters.export.source import SOURCE_FILE, WEIGHTS_FILE, export_source
 from converters.layers.detection_evaluate import DetectionEvaluate
-from converters.net import Net
+from converters.net import Net, choose_device
 from converters.net.weights import save_weights
 
 ONNX_FILE = "model.onnx"
 
 
 def convert(request: Request) -> None:
+    # Exports are made and checked on the CPU, so a GPU that nobody asked for must not stop them.
+    device = choose_device(request.device if request.image or request.device != "auto" else "cpu")
     net = load_net(request)
     outputs = list(request.outputs) or _runnable_outputs(net)
     lines = blob_lines(net, outputs) + (weight_lines(net) if request.weights else [])
@@ -35,7 +37,7 @@ def convert(request: Request) -> None:
         if request.image:
             from converters.command.running import run_image
 
-            lines += run_image(net, outputs, request, draft)
+            lines += run_image(net, outputs, request, device, draft)
         if request.graph:
             from converters.export.drawing import draw
 

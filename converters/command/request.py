@@ -22,6 +22,7 @@ class Request:
     scale: float | None
     rgb: bool
     save: Sequence[str]
+    device: str
     input_shapes: Sequence[str]
     outputs: Sequence[str]
     phase: str | None

@@ -1,5 +1,6 @@
 """--image: running a net on one image, describing its outputs, and saving blobs."""
 
+import copy
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -19,14 +20,16 @@ from converters.formats.files import read_bytes
 from converters.graph import Graph
 from converters.layers.rows import DetectionRows
 from converters.limits import MAX_PROTOTXT_BYTES
-from converters.net import Net
+from converters.net import Net, true_float32
 
 TOP_CLASSES, TOP_DETECTIONS = 5, 10
 _PICTURES = (".png", ".jpg", ".jpeg")
 
 
 @torch.no_grad()
-def run_image(net: Net, outputs: Sequence[str], request: Request, draft: Callable[[Path], Path]) -> list[str]:
+def run_image(
+    net: Net, outputs: Sequence[str], request: Request, device: torch.device, draft: Callable[[Path], Path]
+) -> list[str]:
     """Returns the lines to print. `draft` gives the path at which to write a file that the user named."""
     assert request.image is not None
     saved = [_blob_and_file(argument) for argument in request.save]
@@ -36,7 +39,11 @@ def run_image(net: Net, outputs: Sequence[str], request: Request, draft: Callabl
     if left_out := [name for name in outputs if name not in shown]:
         lines.append(f"Left out, since they need more than an image: {', '.join(map(printable, left_out))}")
     graph = inference_graph(net, [*shown, *(name for name, _ in saved)] or list(inputs))
-    blobs = _run(graph, net.checked_inputs(inputs, graph.inputs))
+    inputs = {name: x.to(device) for name, x in net.checked_inputs(inputs, graph.inputs).items()}
+    if device != net.device:  # the net itself stays on the CPU, for the exports
+        graph = graph.with_modules(lambda node: None if node.module is None else copy.deepcopy(node.module).to(device))
+    with true_float32(device):
+        blobs = {name: blob.cpu() for name, blob in _run(graph, inputs).items()}
     for name in shown:
         names = _detector_labels(graph, name, labels) if _is_detections(blobs[name]) else labels
         lines += _describe(name, blobs[name], names)

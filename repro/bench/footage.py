@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from repro.bench.page import ALONE, DRAWING, NOT_DRAWING
 from repro.bench.subjects import deploy_definition, limit_candidates, random_net, save_files
@@ -20,6 +21,7 @@ from repro.data.video_writer import VideoWriter
 from repro.detection.detector import Detector
 from repro.detection.footage import detect_footage
 from repro.families import recipe_of
+from repro.machine import Compute
 from repro.preprocessing import Preprocessing
 from repro.recipe import MEAN
 from repro.timing import in_turn
@@ -50,7 +52,8 @@ def _write_clip(path: Path, clip: Clip, samples: Sequence[Sample]) -> None:
 def _detector(clip: Clip, folder: Path, frame: np.ndarray) -> Detector:
     size = recipe_of(clip.net, clip.profile).augmentation.size
     files = save_files(random_net(deploy_definition(clip.net, clip.profile, size)), folder)
-    detector = Detector(*files, Preprocessing(MEAN, 1 / 64, (size, size)), XDUAV_CLASSES, threshold=0)
+    steps = Preprocessing(MEAN, 1 / 64, (size, size))
+    detector = Detector(*files, steps, XDUAV_CLASSES, threshold=0, compute=Compute(torch.device("cpu")))
     limit_candidates(detector.net, detector.prepare(frame))
     detector.threshold = float(detector(frame).scores[:_BOXES].min(initial=1))
     return detector

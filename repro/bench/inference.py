@@ -155,3 +155,11 @@ def frame_on_device(name: str, profile: str, size: int, rounds: int, device: tor
     }
     contestants = {EAGER: partial(net, data=image), TUNED: partial(net.optimized(), data=image)}
     return {"net": name, "size": size, "differences": differences, "ms": in_turn(contestants, rounds, warm_up=5)}
+
+
+@torch.no_grad()
+def plain_frame(name: str, profile: str, size: int, rounds: int, device: torch.device) -> dict[str, Any]:
+    """The whole net as `Net` runs it, suppression included."""
+    net, image = random_net(deploy_definition(name, profile, size)).to(device), random_image(size).to(device)
+    limit_candidates(net, image)
+    return {"net": name, "profile": profile, "size": size, "ms": in_turn({EAGER: partial(net, data=image)}, rounds)}

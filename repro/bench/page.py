@@ -206,7 +206,7 @@ def _gpu(part: Part) -> list[str]:
         _conditions(part),
         "### Inference",
         "Milliseconds for one image, NMS included, with random weights and the ARM set to pass one prior in fifty. "
-        "The differences are those of the heads from `Net` on the CPU.",
+        "The differences are those of the heads from `Net` on the CPU. Eager runs without TensorFloat-32.",
         frames,
         "### Training",
         "Milliseconds for one step on a ready batch. Images a second include augmentation, in the default precision.",
@@ -220,6 +220,16 @@ def _own_nets(part: Part) -> list[str]:
     return ["## Nets given with `--net`", _conditions(part), *_inference(part["inference"], "source", _source)]
 
 
+def _exact(part: Part) -> list[str]:
+    rows = [
+        [_title(row), f"`{row['profile']}`", work.format_map(row), str(row["size"]), _ms(row["ms"][EAGER])]
+        for key, work in (("inference", "one image, NMS included"), ("training", "a training step on {batch}"))
+        for row in part[key]
+    ]
+    header = ["net", "profile", "work", "size", "milliseconds"]
+    return ["## With `--exact`", _conditions(part), markdown_table(header, rows, text_columns=3)]
+
+
 def render(record: Part) -> str:
     cpu, gpu = record.get("cpu", {}), record.get("gpu", {})
     blocks = [
@@ -229,10 +239,11 @@ def render(record: Part) -> str:
         "the processor has it, and is in no ratio. The goals are judged on the latest run; the GPU's are for an H100.",
         _goals(cpu, gpu),
         "## CPU",
-        *(_cpu(cpu) if cpu else ["Not measured. Run `uav-repro bench` with no GPU visible."]),
+        *(_cpu(cpu) if cpu else ["Not measured. Run `uav-repro bench --device cpu`."]),
         *(block for part in record.get("other_cpus", ()) for block in ("## CPU, on another machine", *_cpu(part))),
         *(_own_nets(record["nets"]) if "nets" in record else ()),
         "## GPU",
         *(_gpu(gpu) if gpu else ["Not measured. Run `bash scripts/check_gpu.sh` on a machine with a GPU."]),
+        *(block for key in sorted(record) if key.startswith("exact") for block in _exact(record[key])),
     ]
     return "\n\n".join(block.strip() for block in blocks) + "\n"

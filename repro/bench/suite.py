@@ -79,9 +79,9 @@ def _samples(suite: Suite) -> tuple[Sample, ...]:
     return tuple(generated_scenes().train[: suite.scenes])
 
 
-def _conditions(suite: Suite, began: float) -> dict[str, Any]:
+def _conditions(suite: Suite, began: float, device: torch.device) -> dict[str, Any]:
     return {
-        "hardware": machine.hardware(),
+        "hardware": machine.hardware(device),
         "commit": machine.commit(),
         "date": datetime.now(UTC).date().isoformat(),
         "versions": peers.versions(),
@@ -104,13 +104,13 @@ def measure_cpu(suite: Suite, zoo: Sequence[Path] = ()) -> dict[str, Any]:
         "training": [_progress(training.step_times(case, samples, torch.device("cpu"))) for case in suite.training],
         "video": [_progress(video_times(clip, samples)) for clip in suite.clips],
     }
-    return _conditions(suite, began) | measured
+    return _conditions(suite, began, torch.device("cpu")) | measured
 
 
 def measure_files(suite: Suite, paths: Sequence[Path]) -> dict[str, Any]:
     """Time a user's own nets on the CPU."""
     began, rows = time.monotonic(), _files(suite, paths)
-    return _conditions(suite, began) | {"inference": rows}
+    return _conditions(suite, began, torch.device("cpu")) | {"inference": rows}
 
 
 def measure_gpu(suite: Suite, device: torch.device) -> dict[str, Any]:
@@ -121,4 +121,12 @@ def measure_gpu(suite: Suite, device: torch.device) -> dict[str, Any]:
         | {"images_per_second": training.images_per_second(case, samples, device, suite.steps)}
         for case in suite.training
     ]
-    return _conditions(suite, began) | {"inference": frames, "training": steps}
+    return _conditions(suite, began, device) | {"inference": frames, "training": steps}
+
+
+def measure_exact(suite: Suite, device: torch.device) -> dict[str, Any]:
+    """Time only the plain float32 path, which `--exact` gives the other commands."""
+    began, samples = time.monotonic(), _samples(suite)
+    frames = [inference.plain_frame(net, suite.profile, size, suite.rounds, device) for net, size in suite.frames]
+    steps = [training.plain_step(case, samples, device) for case in suite.training]
+    return _conditions(suite, began, device) | {"inference": frames, "training": steps}

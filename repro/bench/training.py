@@ -89,6 +89,14 @@ def step_times(case: Case, samples: Sequence[Sample], device: torch.device) -> d
     return row
 
 
+def plain_step(case: Case, samples: Sequence[Sample], device: torch.device) -> dict[str, Any]:
+    """One step of the untuned solver, on a batch made beforehand."""
+    solver = _solver(case, samples, device, None)
+    batch = solver.feed(0)
+    times = in_turn({EAGER: partial(solver.step, **batch)}, case.rounds)
+    return case._asdict() | {"size": batch["data"].shape[-1], "ms": times}
+
+
 def images_per_second(case: Case, samples: Sequence[Sample], device: torch.device, steps: int) -> float:
     """Measure the throughput with augmentation. Untimed steps first compile the net and use up prefetched batches."""
     solver = _solver(case, samples, device, choose_precision(device))

@@ -39,6 +39,8 @@ def detect(
         Option(metavar="B G R", help="For a prototxt: subtracted from the pixels. Default: 104 117 123."),
     ] = None,
     scale: Annotated[float | None, Option(help="For a prototxt: multiplies the pixels next. Default: 1.")] = None,
+    device: options.Device = "auto",
+    exact: options.Exact = False,
 ) -> None:
     """Find and count objects in your own images or video.
 
@@ -51,11 +53,11 @@ def detect(
     from repro.detection.footage import detect_footage
 
     if run.is_file():
-        detector = detector_of(run, weights, labels, mean, scale)
+        detector = detector_of(run, weights, labels, mean, scale, options.make_compute(device, exact))
     elif weights or labels or mean or scale:
         raise ReproError(f"{run}: a run folder has its own --weights, --labels, --mean and --scale")
     else:
-        detector = Detector.load(run)
+        detector = Detector.load(run, device=device, exact=exact)
     detector.zoom = zoom
     if not tile:
         detector.preprocessing = detector.preprocessing.with_tile(None)

@@ -34,6 +34,8 @@ def evaluate(
         int | None,
         Option(min=0, help="For the 95% intervals. Default: 200, or none above a million detections."),
     ] = None,
+    device: options.Device = "auto",
+    exact: options.Exact = False,
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
 ) -> None:
     """Score a run, or a file of detections, on a data set's test split by that data set's protocol.
@@ -56,7 +58,7 @@ def evaluate(
         from repro.detection.detector import Detector
         from repro.run_folder import RunFolder
 
-        detector = Detector.load(run, tile, zoom)
+        detector = Detector.load(run, tile, zoom, device, exact)
         dataset = without_training_images(load_dataset(data), RunFolder(run))
         if one_class or RunFolder(run).read_info().one_class:
             dataset = as_one_class(dataset)

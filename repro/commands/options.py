@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 if TYPE_CHECKING:
+    from repro.machine import Compute
     from repro.training.job import Setup
 
 Data = Annotated[
@@ -16,7 +17,7 @@ Data = Annotated[
 ]
 Profile = Annotated[
     str | None,
-    Option(help="demo, cpu, gpu or paper. Default: demo without --data; with it, gpu if there is one, else cpu."),
+    Option(help="demo, cpu, gpu or paper. Default: demo without --data; with it, gpu on a GPU, else cpu."),
 ]
 OneClass = Annotated[bool, Option("--one-class", help="Merge all classes into one.")]
 Vgg = Annotated[Path | None, Option(metavar="FILE", help="VGG-16 as a caffemodel. Default: timm's, downloaded once.")]
@@ -27,6 +28,20 @@ Zoom = Annotated[
     float | None,
     Option(help="2 where objects look half as large as in the training frames. Default: found from the content."),
 ]
+Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda or cuda:N. auto takes the GPU if there is one.")]
+Exact = Annotated[bool, Option("--exact", help="Use plain float32 operations in place of the tuned ones.")]
+
+
+def make_compute(device: str, exact: bool) -> "Compute":
+    """Check the device, and make it the process's own, which timing and pinned memory refer to."""
+    import torch
+
+    from converters import choose_device
+    from repro.machine import Compute
+
+    if (chosen := choose_device(device)).type == "cuda":
+        torch.cuda.set_device(chosen)
+    return Compute(chosen, exact)
 
 
 def make_setup(
@@ -35,12 +50,12 @@ def make_setup(
     one_class: bool,
     backbones: dict[str, Path | None],
     changes: dict[str, int | None],
+    compute: "Compute",
     cache: Path | None = None,
 ) -> "Setup":
     from repro.data.load import load_dataset
-    from repro.machine import default_device
     from repro.training.job import Setup
 
-    profile = profile or ("demo" if data is None else "gpu" if default_device().type == "cuda" else "cpu")
+    profile = profile or ("demo" if data is None else "gpu" if compute.device.type == "cuda" else "cpu")
     given = {name: value for name, value in changes.items() if value is not None}
-    return Setup(load_dataset(data, one_class), profile, backbones, given, cache, one_class)
+    return Setup(load_dataset(data, one_class), profile, backbones, given, cache, one_class, compute)

@@ -24,6 +24,8 @@ def table(
     seeds: Annotated[int, Option(min=1, help="Train each row this many times, with seeds 0, 1 and so on.")] = 1,
     only: Annotated[list[str] | None, Option(metavar="NET", help="Run this net's rows only. May be repeated.")] = None,
     shard: Annotated[str, Option(metavar="I/N", help="Split the runs into N shares, and do only the I-th.")] = "1/1",
+    device: options.Device = "auto",
+    exact: options.Exact = False,
     runs: Annotated[Path, Option(metavar="DIR", help="Where the run folders go.")] = Path("runs"),
     results: Results = Path("results"),
 ) -> None:
@@ -44,9 +46,11 @@ def table(
     tables = list(TABLES.values()) if name == "all" else [TABLES[name]]
     pairs = plan(tables, seeds, only or (), (int(share[1]), int(share[2])))
     backbones = {"vgg16": vgg, "resnet50": resnet}
-    setup = options.make_setup(data, profile, one_class, backbones, {"iterations": iterations}, runs / "backbones")
+    changes, compute = {"iterations": iterations}, options.make_compute(device, exact)
+    setup = options.make_setup(data, profile, one_class, backbones, changes, compute, runs / "backbones")
     given = {"--vgg": vgg and vgg.name, "--resnet": resnet and resnet.name, "--iterations": iterations}
-    words = ["--one-class"] * one_class + [str(word) for pair in given.items() if pair[1] for word in pair]
+    words = ["--one-class"] * one_class + ["--exact"] * exact
+    words += [str(word) for pair in given.items() if pair[1] for word in pair]
     run_tables(tables, setup, pairs, shlex.join(words), runs, results)
 
 

@@ -30,7 +30,8 @@ def train(
         ),
     ] = None,
     seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
-    exact: Annotated[bool, Option("--exact", help="Train in plain float32, without the tuned kernels.")] = False,
+    device: options.Device = "auto",
+    exact: options.Exact = False,
     snapshot_seconds: Annotated[float, Option(min=0, help="The time between snapshots.")] = SNAPSHOT_SECONDS,
 ) -> None:
     """Train one net. After an interruption, the same command goes on from the last snapshot.
@@ -49,13 +50,14 @@ def train(
     from repro.training.caffe_job import caffe_job
     from repro.training.train import train as run_job
 
+    compute = options.make_compute(device, exact)
     net = net_of_folder(Path(net)) if net not in NETS and Path(net).is_dir() else net
     if net in NETS:
         _refuse(net, weights=weights)
         if not (vgg and resnet):  # the other backbone's weights alone would be ignored
             _refuse(net, **{"resnet": resnet} if NETS[net].backbone == "vgg16" else {"vgg": vgg})
         changes = {"iterations": iterations, "batch": batch, "size": size}
-        setup = options.make_setup(data, profile, one_class, {"vgg16": vgg, "resnet50": resnet}, changes)
+        setup = options.make_setup(data, profile, one_class, {"vgg16": vgg, "resnet50": resnet}, changes, compute)
         job = setup.job(net, seed or 0)
     elif Path(net).is_file():
         _refuse("a solver.prototxt", profile=profile, batch=batch, size=size, seed=seed)
@@ -65,12 +67,12 @@ def train(
         backbone = Pretrained("vgg16", vgg) if vgg else Pretrained("resnet50", resnet) if resnet else None
         job = caffe_job(
             Path(net), load_dataset(data, one_class) if data else None, weights, backbone, iterations, one_class
-        )
+        ).on(compute)
     else:
         raise ReproError(f"{net}: neither a solver file nor one of the nets {', '.join(NETS)}")
     if job.dataset:
         verify(job.dataset)
-    run_job(job.without_tuning() if exact else job, RunFolder(out), snapshot_seconds)
+    run_job(job, RunFolder(out), snapshot_seconds)
     if not machine.RANK:
         print(f"Trained: {out}")
 

@@ -6,13 +6,19 @@ from pathlib import Path
 from repro.data.readers.classes import class_names
 from repro.detection.detector import Detector
 from repro.errors import ReproError
+from repro.machine import Compute
 from repro.preprocessing import Preprocessing
 from repro.recipe import MEAN
 from repro.run_folder import RunFolder
 
 
 def detector_of(
-    deploy: Path, weights: Path | None, labels: Path | None, mean: tuple[float, ...] | None, scale: float | None
+    deploy: Path,
+    weights: Path | None,
+    labels: Path | None,
+    mean: tuple[float, ...] | None,
+    scale: float | None,
+    compute: Compute,
 ) -> Detector:
     """What is not given is the run's, where the file lies in a run folder, and otherwise SSD's."""
     run = RunFolder(deploy.parent)
@@ -21,7 +27,7 @@ def detector_of(
     steps = replace(usual, mean=mean or usual.mean, scale=scale or usual.scale)
     weights = weights or (run.weights if run.finished else _only_weights(deploy))
     ours = bool(info and info.recipe) and deploy.name == run.deploy.name
-    detector = Detector(deploy, weights, steps, (), info.count_threshold if info else 0.5, ours)
+    detector = Detector(deploy, weights, steps, (), info.count_threshold if info else 0.5, ours, compute)
 
     network = detector.network
     if usual.size or (network.family.warps and not (info and info.preprocessing)):

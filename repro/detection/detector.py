@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from converters import Net
+from converters import Net, choose_device
 from repro.data.dataset import Detections, Sample
 from repro.data.images import images_at_once, read_image
 from repro.detection import tiling
@@ -21,6 +22,7 @@ from repro.detection.zoom import Look, ZoomFinder
 from repro.detection.zoom_following import Size, Turn, ZoomsUsed, turns
 from repro.errors import ReproError
 from repro.families import Found
+from repro.machine import Compute
 from repro.preprocessing import TILE, Preprocessing, halved
 from repro.run_folder import RunFolder
 
@@ -48,8 +50,9 @@ class Detector:
         classes: Sequence[str],
         threshold: float = 0.5,
         ours: bool = True,
+        compute: Compute | None = None,
     ) -> None:
-        self.network = Network(deploy, weights, ours)
+        self.network = Network(deploy, weights, ours, compute or Compute())
         self.preprocessing, self.classes, self.threshold = preprocessing, tuple(classes), threshold
         self.zoom, self.seeks_zoom, self.zooms_used = None, True, ZoomsUsed()
         self._counting = threading.Lock()
@@ -66,8 +69,16 @@ class Detector:
         self._zoom = zoom
 
     @classmethod
-    def load(cls, folder: Path | str, tile: bool = True, zoom: float | None = None) -> "Detector":
-        """The detector of a run folder."""
+    def load(
+        cls,
+        folder: Path | str,
+        tile: bool = True,
+        zoom: float | None = None,
+        device: str | torch.device = "auto",
+        exact: bool = False,
+    ) -> "Detector":
+        """The detector of a run folder, on "cpu", "cuda" or "cuda:N". `exact` turns the tuned path off."""
+        compute = Compute(choose_device(device), exact)
         run = RunFolder(folder)
         info = run.read_info()
         if not run.finished:
@@ -75,7 +86,9 @@ class Detector:
         if info.preprocessing is None:
             raise ReproError(f"{run.path}: its net is not a detector, or its solver has no test net")
         preprocessing = info.preprocessing if tile else info.preprocessing.with_tile(None)
-        detector = cls(run.deploy, run.weights, preprocessing, info.classes, info.count_threshold, bool(info.recipe))
+        detector = cls(
+            run.deploy, run.weights, preprocessing, info.classes, info.count_threshold, bool(info.recipe), compute
+        )
         detector.zoom = zoom
         return detector
 

@@ -13,7 +13,7 @@ from converters import Net
 from converters.formats import read_net
 from repro.errors import ReproError
 from repro.families import Found, output_layers
-from repro.machine import default_device
+from repro.machine import Compute
 from repro.preprocessing import Preprocessing
 
 MIN_SIDE = 64  # of the input; below it the deepest layers would have no pixel left
@@ -22,7 +22,7 @@ MIN_SIDE = 64  # of the input; below it the deepest layers would have no pixel l
 class Network:
     """`ours` is false for a user's own prototxt, which runs exactly as it is written."""
 
-    def __init__(self, deploy: Path, weights: Path, ours: bool) -> None:
+    def __init__(self, deploy: Path, weights: Path, ours: bool, compute: Compute) -> None:
         definition = read_net(deploy)
         outputs = output_layers(definition.layer)
         if len(outputs) != 1:
@@ -32,14 +32,14 @@ class Network:
             self.output = self.family.output(definition, layer, ours)
         except ReproError as error:
             raise ReproError(f"{deploy}: {error}") from None
-        self.net = Net(deploy, weights, definition=definition).to(default_device())
+        self.net = Net(deploy, weights, definition=definition).to(compute.device)
         if missing := self.net.report.left_at_filler:
             raise ReproError(f"{weights}: has no weights for layer {missing[0]!r} of {deploy}")
         if len(self.net.inputs) != 1:
             raise ReproError(f"{deploy}: a deploy net has the image as its only input, not {list(self.net.inputs)}")
         ((self.input, (*_, height, width)),) = self.net.inputs.items()
         self.declared_size = (width, height)
-        self.model = self.net.optimized()
+        self.model = self.net if compute.exact else self.net.optimized()
 
     @torch.no_grad()
     def __call__(self, tile: np.ndarray, size: Sequence[int], steps: Preprocessing, threshold: float) -> Found:

@@ -33,7 +33,7 @@ def as_latex(table: Table, sections: Sequence[Section]) -> str:
             change = str(difference or "").replace("±", r"\pm").replace("†", r"^\dagger")
             lines.append([latex(row.label), *cells(header, figures), change and f"${change}$"])
         head, *body = (" & ".join(line) + r" \\" for line in lines)
-        where = f"{section.conditions.subject}, profile {section.conditions.profile}"
+        where = f"{section.conditions.subject}, profile {section.conditions.profile}{section.conditions.exact_note}"
         caption = latex(f"{table.name} reproduced on {where}, with 95% intervals.")
         parts += [r"\begin{table}", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{l{'r' * (len(header) + 1)}}}"]
         parts += [r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table}", ""]

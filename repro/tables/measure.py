@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from repro import machine
 from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
 from repro.detection.detector import Detector, as_vehicles
 from repro.evaluation.counting import best_count_threshold, calibration_samples
 from repro.evaluation.score import score
+from repro.machine import Compute, hardware
 from repro.run_folder import RunFolder
 from repro.tables.records import Record
 from repro.timing import milliseconds
@@ -23,8 +23,8 @@ KAPPAS = range(5)
 _CURVE_POINTS = 50
 
 
-def measure(run: RunFolder, dataset: Dataset) -> Record:
-    info, detector = run.read_info(), Detector.load(run.path)
+def measure(run: RunFolder, dataset: Dataset, compute: Compute) -> Record:
+    info, detector = run.read_info(), Detector.load(run.path, device=compute.device, exact=compute.exact)
     record = {"net": info.net, "seed": info.settings["seed"], "key": info.key, "backbone": info.settings["backbone"]}
     record |= {"training": info.training, "count_threshold": info.count_threshold}
     if (kappa := detector.network.output.min_votes) is not None:
@@ -55,9 +55,9 @@ def _kappa_sweep(detector: Detector, dataset: Dataset) -> list[dict[str, Any]]:
     return scores
 
 
-def cost(run: RunFolder, dataset: Dataset) -> dict[str, Any]:
+def cost(run: RunFolder, dataset: Dataset, compute: Compute) -> dict[str, Any]:
     """Measure the deploy net's size, and its median time from an input tensor of its declared size to detections."""
-    detector = Detector.load(run.path)
+    detector = Detector.load(run.path, device=compute.device, exact=compute.exact)
     network = detector.network
     detector.preprocessing = replace(detector.preprocessing, size=network.declared_size)
     samples = dataset.test[:: max(len(dataset.test) // 8, 1)]
@@ -67,5 +67,5 @@ def cost(run: RunFolder, dataset: Dataset) -> dict[str, Any]:
         "parameters": sum(blob.numel() for blob in detector.net.parameters()),
         "gflops": round(detector.net.flops / 1e9, 2),
         "ms": round(statistics.median(times[1:]), 1),
-        "hardware": machine.hardware(),
+        "hardware": hardware(compute.device),
     }

@@ -54,7 +54,7 @@ def overview(sections: Sequence[Section]) -> str:
 
 def _lines(table: Table, section: Section) -> list[list[str]]:
     link = f"[{table.name}]({table.stem}.md) ([curves]({plot_file(table, section, 'curves')}))"
-    where = f"{markdown(section.conditions.data)}, `{section.conditions.profile}`"
+    where = f"{markdown(section.conditions.data)}, `{section.conditions.profile}`{section.conditions.exact_note}"
     if not table.claims:
         figures = [(row.label, mean_metric(section, row, table.metric)) for row in table.rows]
         summary = ", ".join(f"{label} {value:.1f}" for label, value in figures if value is not None)

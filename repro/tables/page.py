@@ -48,7 +48,7 @@ def _linked(row: Row) -> str:
 def section_title(section: Section) -> str:
     conditions = section.conditions
     data = markdown(conditions.subject) + " (real images)" * (not conditions.generated)
-    return f"{data}, `{conditions.profile}` profile"
+    return f"{data}, `{conditions.profile}` profile{conditions.exact_note}"
 
 
 def _section(table: Table, section: Section) -> list[str]:

@@ -13,7 +13,8 @@ _MOST_CLASSES = 6
 
 
 def _title(table: Table, section: Section) -> str:
-    return f"{table.name}: ours on {section.conditions.subject}, {section.conditions.profile} profile"
+    conditions = section.conditions
+    return f"{table.name}: ours on {conditions.subject}, {conditions.profile} profile{conditions.exact_note}"
 
 
 def plot_rows(table: Table, section: Section, path: Path) -> None:

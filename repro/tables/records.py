@@ -37,6 +37,11 @@ class Conditions:
     def subject(self) -> str:
         return "generated scenes" if self.generated else self.data
 
+    @property
+    def exact_note(self) -> str:
+        """What follows the profile's name in a title, for a section that was measured with `--exact`."""
+        return ", exact" * ("--exact" in self.options.split())
+
 
 @dataclass(frozen=True)
 class Section:
@@ -79,11 +84,11 @@ def scorer_key(dataset: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
-def cached_record(path: Path, dataset: Dataset, measure: Callable[[], Record]) -> Record:
-    """Return the record kept at `path`. It is measured first if it is missing, or if other code measured it."""
-    key = scorer_key(dataset)
-    if not path.exists() or read_versioned(path, FORMAT_VERSION).get("scorer") != key:
-        write_json(path, measure() | {"scorer": key})
+def cached_record(path: Path, dataset: Dataset, measure: Callable[[], Record], compute: object = None) -> Record:
+    """Return the record kept at `path`. It is measured first if missing, or made by other code or `compute`."""
+    origin = {"scorer": scorer_key(dataset), "scored_on": compute}
+    if not path.exists() or not origin.items() <= read_versioned(path, FORMAT_VERSION).items():
+        write_json(path, measure() | origin)
     return read_versioned(path, FORMAT_VERSION)
 
 

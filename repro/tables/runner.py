@@ -35,8 +35,9 @@ def run_tables(
     tables: Sequence[Table], setup: Setup, pairs: Sequence[tuple[str, int]], options: str, runs: Path, results: Path
 ) -> None:
     """Train and score each pair, and write the pages. `options` go into the command that the pages show."""
-    dataset = setup.dataset
+    dataset, compute = setup.dataset, setup.compute
     stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name).strip('-').lower() or 'data'}-{setup.profile}"
+    stem += "-exact" * compute.exact  # so that exact rows never share a section with tuned ones
     recipes = {
         family.paper: setup.recipe(next(iter(family.nets))).stored()
         for family in FAMILIES.values()
@@ -63,15 +64,16 @@ def run_tables(
             ", ".join(f"{job.info.net} (seed {job.info.settings['seed']})" for job in waiting),
             file=sys.stderr,
         )
-        print(f"That takes about {estimate(waiting)} on {machine.hardware()}.", file=sys.stderr)
+        print(f"That takes about {estimate(waiting)} on {machine.hardware(compute.device)}.", file=sys.stderr)
 
     for job, run in zip(jobs, folders, strict=True):
         train(job, run)
         if machine.RANK:
             continue
         assert job.dataset is not None
-        record = records.cached_record(run.path / "record.json", job.dataset, partial(measure, run, job.dataset))
-        record["cost"] = cost(run, job.dataset)
+        measured = partial(measure, run, job.dataset, compute)
+        record = records.cached_record(run.path / "record.json", job.dataset, measured, compute.stored())
+        record["cost"] = cost(run, job.dataset, compute)
         records.open_section(section, records.Conditions(*facts, recipes, command), list(tables))
         records.write_json(section / records.record_name(record), record)
         metrics = record["score"]["metrics"]

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from converters import Net, Solver
 from repro.backbones.initialization import load_narrowed, load_pretrained
 from repro.backbones.pretrained import Pretrained
@@ -17,6 +19,7 @@ from repro.data.pieces import with_large_images_cut
 from repro.errors import ReproError
 from repro.families import NETS, family_of, recipe_of
 from repro.families.files import net_files
+from repro.machine import Compute
 from repro.preprocessing import Preprocessing
 from repro.recipe import MEAN, Recipe
 from repro.run_folder import RunFolder, RunInfo
@@ -33,10 +36,12 @@ class Job:
     dataset: Dataset | None  # None where the net's own data layer reads its source
     initialize: Callable[[Net], object]
     after_step: Callable[[Solver], None] = lambda solver: None
-    tuned: bool = True
+    compute: Compute = field(default_factory=lambda: Compute(torch.device("cpu")))
 
-    def without_tuning(self) -> "Job":
-        return replace(self, tuned=False, info=replace(self.info, key=digest(self.info.key, "untuned")))
+    def on(self, compute: Compute) -> "Job":
+        """The job on this device. An exact job is another run; one that moves to another device is the same."""
+        key = digest(self.info.key, "untuned") if compute.exact else self.info.key
+        return replace(self, compute=compute, info=replace(self.info, key=key))
 
     def as_begun_in(self, run: RunFolder) -> "Job":
         """If a release of run format 1 began the same command in `run`, the job with that run's nets and settings."""
@@ -66,6 +71,7 @@ class Setup:
     changes: Mapping[str, int] = field(default_factory=dict)  # to the profile's iterations, batch or size
     cache: Path | None = None  # for narrowed backbones
     one_class: bool = False  # the data set's classes have been merged
+    compute: Compute = field(default_factory=Compute)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -113,7 +119,7 @@ class Setup:
 
         key = digest(files, self.fingerprint, settings["backbone"], asdict(wanted))
         info = RunInfo(key, name, tuple(dataset.classes), steps, settings, family.one_class or self.one_class)
-        return Job(info, files, dataset, initialize)
+        return Job(info, files, dataset, initialize).on(self.compute)
 
 
 def _with_size(net: str, recipe: Recipe, size: int) -> Recipe:

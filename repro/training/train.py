@@ -56,7 +56,7 @@ def open_solver(job: Job, run: RunFolder) -> Solver:
     """Write the job's prototxts into the folder, and give their solver, fed by the job's data set if it has one."""
     for name, text in job.files.items():
         write_atomically(run.path / name, text)
-    solver = Solver(run.solver, device=machine.default_device(), tuned=job.tuned)
+    solver = Solver(run.solver, device=job.compute.device, tuned=not job.compute.exact)
     if job.dataset:
         wanted = job.info.recipe.augmentation if job.info.recipe else None
         solver.feed = batch_feed(solver, job.dataset.train, wanted, job.info.preprocessing)
@@ -132,14 +132,17 @@ def _finish(job: Job, run: RunFolder, solver: Solver, log: list[LogRow]) -> None
     info = job.info
     if job.dataset and info.preprocessing:
         samples = calibration_samples(job.dataset.train)
-        detector = Detector(run.deploy, run.weights, info.preprocessing, info.classes, ours=bool(info.recipe))
+        detector = Detector(
+            run.deploy, run.weights, info.preprocessing, info.classes, ours=bool(info.recipe), compute=job.compute
+        )
         detector.seeks_zoom = False  # that needs the threshold, and these frames' zoom is known
         found = detector.detect_all(samples)
         info = replace(info, count_threshold=best_count_threshold(samples, found, job.dataset.protocol))
     training = {
         "seconds": round(log[-1].seconds if log else 0, 1),
         "precision": solver.precision,
-        "hardware": machine.hardware(),
+        **job.compute.stored(),
+        "hardware": machine.hardware(job.compute.device),
         "commit": machine.commit(),
         "torch": torch.__version__,
         "date": datetime.now(UTC).date().isoformat(),

@@ -91,11 +91,10 @@ def test_the_command_writes_the_page_from_its_record(tmp_path, monkeypatch, know
 
     monkeypatch.setitem(inference.PEERS, "wrong", wrong)
     monkeypatch.setattr(suite, "CPU", TINY)
-    monkeypatch.setattr(machine, "default_device", lambda: torch.device("cpu"))
-    earlier = [RECORD["cpu"], RECORD["cpu"] | {"hardware": machine.hardware()}]
+    earlier = [RECORD["cpu"], RECORD["cpu"] | {"hardware": machine.hardware(torch.device("cpu"))}]
     gpu = suite.measure_gpu(TINY, torch.device("cpu"))
     (tmp_path / "speed.json").write_text(json.dumps({"gpu": gpu, "cpu": earlier[0], "other_cpus": earlier[1:]}))
-    command.bench(tmp_path, zoo=known_net.parent)
+    command.bench(tmp_path, zoo=known_net.parent, device="cpu")
     record = json.loads((tmp_path / "speed.json").read_text())
     assert (tmp_path / "speed.md").read_text() == page.render(record) and record["gpu"] == gpu
     assert record["other_cpus"] == earlier[:1] and "a CPU; " in page.render(record)
@@ -122,6 +121,14 @@ def test_a_net_of_ones_own_is_timed_alone(tmp_path, monkeypatch):
 def test_a_folder_without_known_nets_is_refused_before_any_timing(tmp_path):
     with pytest.raises(ReproError, match="holds none of the known nets"):
         command.bench(tmp_path, zoo=tmp_path)
+
+
+def test_exact_timings_get_a_part_of_their_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(suite, "CPU", TINY)
+    (tmp_path / "speed.json").write_text(json.dumps(RECORD))
+    command.bench(tmp_path, device="cpu", exact=True)
+    before, _, added = (tmp_path / "speed.md").read_text().partition("\n## With `--exact`")
+    assert before == page.render(RECORD) and "one image" in added and "a training step" in added
 
 
 @pytest.mark.parametrize("text", ["{", "[1]", '{"cpu": {"inference": 3}}'])
