@@ -127,6 +127,6 @@ def measure_gpu(suite: Suite, device: torch.device) -> dict[str, Any]:
 def measure_exact(suite: Suite, device: torch.device) -> dict[str, Any]:
     """Time only the plain float32 path, which `--exact` gives the other commands."""
     began, samples = time.monotonic(), _samples(suite)
-    frames = [inference.plain_frame(net, suite.profile, size, suite.rounds, device) for net, size in suite.frames]
+    frames = [inference.plain_frame(*frame[:3], suite.rounds, device) for frame in suite.frames]
     steps = [training.plain_step(case, samples, device) for case in suite.training]
     return _conditions(suite, began, device) | {"inference": frames, "training": steps}
