@@ -1,6 +1,7 @@
 """`Builder`: a schedule under construction that also knows the layers' weights and how to run backward."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -124,7 +125,7 @@ class Builder(Schedule):
             self.variables.update(tops)
             self._derivatives.append(_Derivative(tops, sources, rule))
 
-    def backward(self, gradients: dict[Image, Image], targets: dict[Image, Image]) -> set[Image]:
+    def backward(self, gradients: dict[Image, Image], targets: dict[Image, Buffer]) -> set[Image]:
         """Add the backward pass, which completes `gradients`. Blobs' gradients go to `targets`; return those blobs."""
         reached = set()
         for tops, sources, rule in reversed(self._derivatives):
@@ -133,7 +134,9 @@ class Builder(Schedule):
             results = rule(*(gradients.get(top) or self.filled(0, top.shape) for top in tops))
             for source, result in zip(sources, results, strict=True):
                 if source in targets:
-                    copies.add_up(self, result, targets[source])
+                    _, inputs, outputs, taps = result.shape
+                    dense = replace(targets[source], strides=(0, 1, taps * inputs, inputs))
+                    copies.add_up(self, result, Image(dense, (1, inputs, outputs, taps)))
                     reached.add(source)
                 elif source in self.variables:
                     self.accumulate(gradients, source, result)
@@ -142,14 +145,6 @@ class Builder(Schedule):
     def accumulate(self, gradients: dict[Image, Image], source: Image, gradient: Image) -> None:
         earlier = gradients.get(source)
         gradients[source] = elementwise.apply(self, elementwise.add, earlier, gradient) if earlier else gradient
-
-    def gradient_target(self, blob: Image, memory_: Image, offset: int) -> Image:
-        """Return the image through which a blob's gradient is written, at an offset in one of the arguments."""
-        outputs, inputs, height, width = blob.shape
-        strides = (0, 1, height * width * inputs, inputs)
-        return Image(
-            Buffer(0, strides, argument=memory_.buffer.argument, offset=offset), (1, inputs, outputs, height * width)
-        )
 
 
 def _constant(x: Tensor) -> Image:

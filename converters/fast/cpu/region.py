@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -100,13 +100,13 @@ class _Compiled:
         for top, layout in zip(tops, self.tops, strict=True):
             if layout.requires_grad:
                 builder.accumulate(gradients, top, _copied_in(builder, layout))
-        flat, targets, offsets, self.flat_size = builder.argument((), ()), {}, dict[Image, int](), 0
+        flat, targets, self.flat_size = builder.argument((), ()).buffer, {}, 0
         for blob in builder.blob_images:
             if blob in builder.variables:
-                targets[blob], offsets[blob] = builder.gradient_target(blob, flat, self.flat_size), self.flat_size
+                targets[blob] = replace(flat, offset=self.flat_size)
                 self.flat_size += math.prod(blob.shape)
         reached = builder.backward(gradients, targets)
-        self.blob_offsets = [offsets[blob] if blob in reached else None for blob in builder.blob_images]
+        self.blob_offsets = [targets[blob].offset if blob in reached else None for blob in builder.blob_images]
         self.bottom_gradients = [_dense_layout(x.shape, 4, False) if x in gradients else None for x in bottoms]
         for bottom, wanted in zip(bottoms, self.bottom_gradients, strict=True):
             if wanted:

@@ -1,5 +1,6 @@
 """Convolution as the direct sum, for any window and stride, and the gradient of its weights."""
 
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -66,13 +67,12 @@ def _convolve(
     filters: Pointer,
     epilogue: EpilogueCode,
     taps: _Taps,
-    run: Value,
     block: Value,
     shares: Value,
 ) -> None:
-    """A task is a block of pixels and one of `shares` parts of the outputs. A tap is a `run` of adjacent inputs."""
-    lanes, panel, rows = code.lanes, vectors * code.lanes, block_rows(vectors)
-    matrices = FilterLayout(taps.rows * taps.columns, run, code.integer(panel), spaced=False)
+    """A task is a block of pixels and one of `shares` parts of the outputs."""
+    lanes, panel, rows, inputs = code.lanes, vectors * code.lanes, block_rows(vectors), x.channels
+    matrices = FilterLayout(taps.rows * taps.columns, inputs, code.integer(panel), spaced=False)
     first_pixel = code.task // shares * block
     count = (y.batch * y.height * y.width - first_pixel).at_most(block)
     anchors = x._replace(row_stride=x.row_stride * taps.row_stride, column_stride=x.column_stride * taps.column_stride)
@@ -84,7 +84,7 @@ def _convolve(
         channels = [index * panel + vector * lanes for vector in range(vectors)]
         biases = [epilogue.load_bias(code, channel) for channel in channels]
         for first in code.loop(count, rows):
-            ahead = filters + matrices.offset(index + 1) + matrices.points * run * (first // rows * pace)
+            ahead = filters + matrices.offset(index + 1) + matrices.points * inputs * (first // rows * pace)
             for size in block_sizes(code, rows, count - first):
                 # Rows beyond the last pixel repeat it.
                 entries = [code.scratch + (first + row).at_most(count - 1) * _ENTRY for row in range(size)]
@@ -98,11 +98,11 @@ def _convolve(
                     for j in code.loop(taps.columns):
                         shift = i * taps.row_dilation * x.row_stride + j * taps.column_dilation * x.column_stride
                         tap = i * taps.columns + j
-                        for channel in code.loop(run, unroll):
+                        for channel in code.loop(inputs, unroll):
                             weights = filters + matrices.offset(index, tap) + channel * panel
                             for step in range(unroll):
                                 if step % (2 * LINE // lanes) == 0:
-                                    (ahead + (tap * run + channel + step) * pace).prefetch()
+                                    (ahead + (tap * inputs + channel + step) * pace).prefetch()
                                 add_outer_product(
                                     sums,
                                     [pixel + (shift + channel) + step for pixel in pixels],
@@ -126,26 +126,32 @@ def _blocking(pixels: int, inputs: int, panels: int, rows: int, threads: int) ->
     return round_up(ceil_divide(pixels, blocks), rows), shares
 
 
+def _rows_as_taps(x: Image, window: Window) -> tuple[Image, Window]:
+    """Where a few channels lie densely, a row of taps is one piece of memory: make it one tap of more channels."""
+    rows, columns = window.kernel
+    if x.channels >= machine.lanes() or x.locate()[2][3] != x.channels or window.dilation[1] > 1:
+        return x, window
+    return replace(x, shape=(x.shape[0], x.channels * columns, *x.size)), window._replace(kernel=(rows, 1))
+
+
 def convolve(schedule: Schedule, x: Image, filters: Filters, y: Image, window: Window, epilogue: Epilogue) -> None:
     """Convolve x into y, whose size decides the padding after the last pixel."""
-    (tap_rows, tap_columns), run, vectors = window.kernel, x.channels, panel_vectors(y.channels)
-    x = framed(schedule, x, window.pad, window.reach(y.size)) if tap_rows and tap_columns else x
-    if run < machine.lanes() and x.locate()[2][3] == run and window.dilation[1] == 1 and tap_columns:
-        tap_columns, run = 1, run * tap_columns  # a row of taps lies in one piece
+    if all(window.kernel):  # a phase of a deconvolution may have no taps
+        x, window = _rows_as_taps(framed(schedule, x, window.pad, window.reach(y.size)), window)
+    inputs, vectors = x.channels, panel_vectors(y.channels)
     pixels, panels = y.shape[0] * y.shape[2] * y.shape[3], ceil_divide(y.channels, vectors * machine.lanes())
-    block, shares = _blocking(pixels, run * max(tap_rows, 1), panels, block_rows(vectors), schedule.threads)
+    block, shares = _blocking(pixels, inputs * max(window.kernel[0], 1), panels, block_rows(vectors), schedule.threads)
     schedule.launch(
         _convolve,
         vectors,
-        next(unroll for unroll in (4, 3, 1) if run % unroll == 0),
+        next(unroll for unroll in (4, 3, 1) if inputs % unroll == 0),
         tasks=ceil_divide(pixels, block) * shares,
         scratch=block * _ENTRY,
         x=x,
         y=y,
         filters=filters.values,
         epilogue=epilogue,
-        taps=_Taps(tap_rows, tap_columns, *window.stride, *window.dilation),  # type: ignore[arg-type]
-        run=run,
+        taps=_Taps(*window.kernel, *window.stride, *window.dilation),  # type: ignore[arg-type]
         block=block,
         shares=shares,
     )
@@ -190,8 +196,12 @@ def _weight_gradient(
 
 
 def weight_gradient(schedule: Schedule, x: Image, dy: Image, window: Window) -> Image:
-    """Return parts that add up to the weights' gradient, as an image of (parts, inputs, outputs, taps)."""
-    x, vectors = framed(schedule, x, window.pad, window.reach(dy.size)), panel_vectors(x.channels)
+    """Return parts that add up to the weights' gradient, as an image of (parts, inputs, outputs, taps).
+
+    Several taps may have become one of more inputs, which leaves the order in memory as it is.
+    """
+    x, window = _rows_as_taps(framed(schedule, x, window.pad, window.reach(dy.size)), window)
+    vectors = panel_vectors(x.channels)
     rows, (batch, outputs, height, width) = block_rows(vectors), dy.shape
     shares = min(schedule.threads, ceil_divide(outputs, 64))
     parts = min(ceil_divide(schedule.threads, shares), batch * height)

@@ -75,12 +75,13 @@ def choose_scheme(window: Window, inputs: int, shape: Axes, training: bool, pool
         return None
     batch, outputs, *size = shape
     input_vectors, output_vectors = ceil_divide(inputs, lanes), ceil_divide(outputs, lanes)
+    packing = 8 if inputs * outputs < 20_000 else 30  # in tiles; large filters are written out to main memory
 
     def cost(scheme: Scheme | None) -> float:
         """The unit is one multiply-add of vectors. The constants are measured."""
         tiles = batch * math.prod(tiles_along(scheme, length, dilation) if scheme else length for length in size)
         # Training packs the filters for every pass. Inference fetches them from memory while it multiplies.
-        rows = tiles + 8 if training else math.hypot(tiles, 2 * lanes)
+        rows = tiles + packing if training else math.hypot(tiles, 2 * lanes)
         products = (scheme.points if scheme else taps**2) * inputs * output_vectors * rows
         if scheme is None:
             return products + tiles * output_vectors * (8 if pool else 4)

@@ -46,7 +46,7 @@ def run(build, *tensors):
 
 
 def as_filters(parts, like):
-    return parts.sum(0).transpose(0, 1).reshape(like.shape)
+    return parts.sum(0).permute(1, 2, 0).reshape(like.permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
 
 
 @pytest.fixture
