@@ -1,8 +1,9 @@
 """Convolution as the direct sum, for any window and stride, and the gradient of its weights."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from converters.fast.cpu import machine, memory
 from converters.fast.cpu.kernel import Kernel
@@ -17,6 +18,7 @@ from converters.fast.cpu.memory import Axes, Image
 from converters.fast.cpu.schedule import Schedule
 
 _ENTRY = 6  # floats that a pixel's three addresses take in the table
+_SMALL_FILTERS = 6144  # floats
 _CACHED_INPUTS = 32_768  # floats of a block's input, which every panel reads again
 
 
@@ -56,6 +58,53 @@ def _list_pixels(code: Code, first: Value, count: Value, images: list[Images]) -
                 )
 
 
+def _anchors(x: Images, taps: _Taps) -> Images:
+    """View x so that each pixel of the output has its window's first pixel at the same row and column."""
+    return x._replace(row_stride=x.row_stride * taps.row_stride, column_stride=x.column_stride * taps.column_stride)
+
+
+def _sum_windows(
+    code: Code,
+    unroll: int,
+    sums: list[list[Variable]],
+    x: Images,
+    pixels: list[Pointer],
+    taps: _Taps,
+    filters: Pointer,
+    ahead: tuple[Pointer, Value] | None = None,
+) -> None:
+    """Add the products of some windows with one panel. Meanwhile fetch from `ahead`, so many floats for each input."""
+    lanes, vectors = code.lanes, len(sums[0])
+    for i in code.loop(taps.rows):
+        for j in code.loop(taps.columns):
+            shift = i * taps.row_dilation * x.row_stride + j * taps.column_dilation * x.column_stride
+            for channel in code.loop(x.channels, unroll):
+                row = (i * taps.columns + j) * x.channels + channel
+                for step in range(unroll):
+                    if ahead and step % (2 * LINE // lanes) == 0:
+                        (ahead[0] + (row + step) * ahead[1]).prefetch()
+                    weights = filters + row * (vectors * lanes) + step * vectors * lanes
+                    scalars = [pixel + (shift + channel) + step for pixel in pixels]
+                    add_outer_product(sums, scalars, [weights + vector * lanes for vector in range(vectors)])
+
+
+def _store(
+    code: Code,
+    sums: list[list[Variable]],
+    channels: list[Value],
+    epilogue: EpilogueCode,
+    target: Callable[[int], Pointer],
+    residual: Callable[[int], Pointer],
+) -> None:
+    """Finish and store a block of sums. `target` and `residual` give the pixel of each of its rows."""
+    values, vectors = [total.get() for row in sums for total in row], len(channels)
+    finished = epilogue.apply(code, values, channels * len(sums), lambda index: residual(index // vectors))
+    for row in range(len(sums)):
+        pixel = target(row)
+        for channel, value in zip(channels, finished[row * vectors :], strict=False):
+            (pixel + channel).store(value)
+
+
 @Kernel
 def _convolve(
     code: Code,
@@ -70,13 +119,12 @@ def _convolve(
     block: Value,
     shares: Value,
 ) -> None:
-    """A task is a block of pixels and one of `shares` parts of the outputs."""
-    lanes, panel, rows, inputs = code.lanes, vectors * code.lanes, block_rows(vectors), x.channels
-    matrices = FilterLayout(taps.rows * taps.columns, inputs, code.integer(panel), spaced=False)
+    """A task is a block of pixels, which may run over the ends of rows, and one of `shares` parts of the outputs."""
+    lanes, panel, rows = code.lanes, vectors * code.lanes, block_rows(vectors)
+    matrices = FilterLayout(taps.rows * taps.columns, x.channels, code.integer(panel), spaced=False)
     first_pixel = code.task // shares * block
     count = (y.batch * y.height * y.width - first_pixel).at_most(block)
-    anchors = x._replace(row_stride=x.row_stride * taps.row_stride, column_stride=x.column_stride * taps.column_stride)
-    _list_pixels(code, first_pixel, count, [anchors, y, epilogue.residual])
+    _list_pixels(code, first_pixel, count, [_anchors(x, taps), y, epilogue.residual])
     # The next panel may be as far away as main memory, so fetching it is spread over all of this one's work.
     pace = ceil_divide(code.integer(panel), ceil_divide(count, rows))
 
@@ -84,36 +132,61 @@ def _convolve(
         channels = [index * panel + vector * lanes for vector in range(vectors)]
         biases = [epilogue.load_bias(code, channel) for channel in channels]
         for first in code.loop(count, rows):
-            ahead = filters + matrices.offset(index + 1) + matrices.points * inputs * (first // rows * pace)
+            ahead = filters + matrices.offset(index + 1) + matrices.points * x.channels * (first // rows * pace)
             for size in block_sizes(code, rows, count - first):
                 # Rows beyond the last pixel repeat it.
                 entries = [code.scratch + (first + row).at_most(count - 1) * _ENTRY for row in range(size)]
-                sums = [[Variable(bias) for bias in biases] for _ in entries]
                 for field, images in ((2, y), (4, epilogue.residual)):
                     with code.when(images.start.is_given()):
                         for entry, channel in product(entries, channels[:: LINE // lanes]):
                             ((entry + field).load_pointer() + channel).prefetch()
+                sums = [[Variable(bias) for bias in biases] for _ in entries]
                 pixels = [entry.load_pointer() for entry in entries]
-                for i in code.loop(taps.rows):
-                    for j in code.loop(taps.columns):
-                        shift = i * taps.row_dilation * x.row_stride + j * taps.column_dilation * x.column_stride
-                        tap = i * taps.columns + j
-                        for channel in code.loop(inputs, unroll):
-                            weights = filters + matrices.offset(index, tap) + channel * panel
-                            for step in range(unroll):
-                                if step % (2 * LINE // lanes) == 0:
-                                    (ahead + (tap * inputs + channel + step) * pace).prefetch()
-                                add_outer_product(
-                                    sums,
-                                    [pixel + (shift + channel) + step for pixel in pixels],
-                                    [weights + (step * panel + vector * lanes) for vector in range(vectors)],
-                                )
-                for entry, row in zip(entries, sums, strict=True):
-                    target, residual = (entry + 2).load_pointer(), entry + 4
-                    values = [total.get() for total in row]
-                    values = epilogue.apply(code, values, channels, lambda _: residual.load_pointer())
-                    for channel, value in zip(channels, values, strict=True):
-                        (target + channel).store(value)
+                _sum_windows(code, unroll, sums, x, pixels, taps, filters + matrices.offset(index), (ahead, pace))
+                _store(
+                    code,
+                    sums,
+                    channels,
+                    epilogue,
+                    lambda row: (entries[row] + 2).load_pointer(),
+                    lambda row: (entries[row] + 4).load_pointer(),
+                )
+
+
+def _short_block(vectors: int) -> int:
+    """Return the pixels in a block of `_convolve_rows`. The addresses of more would not fit the registers."""
+    return min(block_rows(vectors), 8)
+
+
+@Kernel
+def _convolve_rows(
+    code: Code,
+    vectors: int,
+    unroll: int,
+    *,
+    x: Images,
+    y: Images,
+    filters: Pointer,
+    epilogue: EpilogueCode,
+    taps: _Taps,
+) -> None:
+    """A task is some rows. With filters so small that they stay in the first-level cache, this has less overhead."""
+    panel, rows = vectors * code.lanes, _short_block(vectors)
+    matrices = FilterLayout(taps.rows * taps.columns, x.channels, code.integer(panel), spaced=False)
+    for image, row in code.rows(y):
+        for start in code.loop(y.width, rows):
+            column = start.at_most(y.width - rows)  # the last block overlaps the one before it
+
+            def pixel_of(images: Images) -> Callable[[int], Pointer]:
+                return lambda index: images.pixel(image, row, column) + images.column_stride * index
+
+            for index in code.loop(ceil_divide(y.channels, panel)):
+                channels = [index * panel + vector * code.lanes for vector in range(vectors)]
+                biases = [epilogue.load_bias(code, channel) for channel in channels]
+                sums = [[Variable(bias) for bias in biases] for _ in range(rows)]
+                pixels = list(map(pixel_of(_anchors(x, taps)), range(rows)))
+                _sum_windows(code, unroll, sums, x, pixels, taps, filters + matrices.offset(index))
+                _store(code, sums, channels, epilogue, pixel_of(y), pixel_of(epilogue.residual))
 
 
 def _blocking(pixels: int, inputs: int, panels: int, rows: int, threads: int) -> tuple[int, int]:
@@ -138,22 +211,18 @@ def convolve(schedule: Schedule, x: Image, filters: Filters, y: Image, window: W
     """Convolve x into y, whose size decides the padding after the last pixel."""
     if all(window.kernel):  # a phase of a deconvolution may have no taps
         x, window = _rows_as_taps(framed(schedule, x, window.pad, window.reach(y.size)), window)
-    inputs, vectors = x.channels, panel_vectors(y.channels)
-    pixels, panels = y.shape[0] * y.shape[2] * y.shape[3], ceil_divide(y.channels, vectors * machine.lanes())
-    block, shares = _blocking(pixels, inputs * max(window.kernel[0], 1), panels, block_rows(vectors), schedule.threads)
+    inputs, vectors, width = x.channels, panel_vectors(y.channels), y.shape[3]
+    rows, unroll = block_rows(vectors), next(unroll for unroll in (4, 3, 1) if inputs % unroll == 0)
+    taps = _Taps(*window.kernel, *window.stride, *window.dilation)  # type: ignore[arg-type]
+    arguments: dict[str, Any] = {"x": x, "y": y, "filters": filters.values, "epilogue": epilogue, "taps": taps}
+    if filters.values.size <= _SMALL_FILTERS and round_up(width, _short_block(vectors)) <= 1.1 * width:
+        schedule.launch(_convolve_rows, vectors, unroll, tasks=memory.row_tasks(y.shape), **arguments)
+        return
+    pixels, panels = y.shape[0] * y.shape[2] * width, ceil_divide(y.channels, vectors * machine.lanes())
+    block, shares = _blocking(pixels, inputs * max(window.kernel[0], 1), panels, rows, schedule.threads)
+    tasks = ceil_divide(pixels, block) * shares
     schedule.launch(
-        _convolve,
-        vectors,
-        next(unroll for unroll in (4, 3, 1) if inputs % unroll == 0),
-        tasks=ceil_divide(pixels, block) * shares,
-        scratch=block * _ENTRY,
-        x=x,
-        y=y,
-        filters=filters.values,
-        epilogue=epilogue,
-        taps=_Taps(*window.kernel, *window.stride, *window.dilation),  # type: ignore[arg-type]
-        block=block,
-        shares=shares,
+        _convolve, vectors, unroll, tasks=tasks, scratch=block * _ENTRY, block=block, shares=shares, **arguments
     )
 
 

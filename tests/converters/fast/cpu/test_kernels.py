@@ -87,6 +87,8 @@ def check_convolution(close):
         (scheme_of(3, 5), (2, 16, 9, 8), 32, {"pad": 2}),
         (None, (2, 32, 9, 8), 16, {"pad": 0, "stride": 2, "taps": 1}),
         (None, (2, 3, 31, 29), 20, {"pad": 3, "stride": 2, "taps": 7}),
+        (None, (2, 3, 5, 45), 20, {}),
+        (None, (2, 12, 3, 47), 7, {"pad": 0, "taps": 1}),
         (None, (1, 260, 5, 4), 256, {"pad": 2, "dilation": 2}),
     ],
 )
