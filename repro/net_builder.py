@@ -9,6 +9,7 @@ from repro.recipe import FINISH_STAGE, Recipe
 WEIGHT = {"lr_mult": 1, "decay_mult": 1}
 BIAS = {"lr_mult": 2, "decay_mult": 0}
 FIXED = {"lr_mult": 0, "decay_mult": 0}
+ZERO = {"type": "constant"}  # a filler
 
 
 class NetBuilder:
@@ -56,19 +57,21 @@ class NetBuilder:
     def relu(self, x: str, name: str = "") -> str:
         return self.add("ReLU", name or f"{x}_relu", x, tops=[x])
 
-    def batch_norm(self, x: str, suffix: str = "") -> str:
+    def batch_norm(self, x: str, suffix: str = "", gain: float = 1) -> str:
+        """Add BatchNorm, and a Scale whose weights start at `gain`."""
         param = {"moving_average_fraction": self.average_fraction}
         self.add("BatchNorm", f"bn{suffix or '_' + x}", x, tops=[x], batch_norm_param=param)
-        return self.add("Scale", f"scale{suffix or '_' + x}", x, tops=[x], scale_param={"bias_term": True})
+        scale = {"bias_term": True} | ({"filler": {"value": gain}} if gain != 1 else {})
+        return self.add("Scale", f"scale{suffix or '_' + x}", x, tops=[x], scale_param=scale)
 
     def conv_relu(self, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
         return self.relu(self.conv(name, x, channels, kernel, **options))
 
-    def conv_bn_relu(self, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
+    def conv_bn_relu(self, name: str, x: str, channels: int, kernel: int = 3, gain: float = 1, **options: Any) -> str:
         """Named as the BDIG-Net authors do: conv5_3_31 is followed by bn_5_3_31, scale_5_3_31 and relu_5_3_31."""
         suffix = "_" + name.removeprefix("conv").lstrip("_")
         x = self.conv(name, x, channels, kernel, bias_term=False, **options)
-        return self.relu(self.batch_norm(x, suffix), f"relu{suffix}")
+        return self.relu(self.batch_norm(x, suffix, gain), f"relu{suffix}")
 
     def max_pool(self, name: str, x: str, kernel: int = 2, stride: int = 2, **options: Any) -> str:
         param = {"pool": "MAX", "kernel_size": kernel, "stride": stride, **options}

@@ -1,5 +1,6 @@
 """A recipe says how wide a net is, which images it trains on, and for how long. A family has one for each profile."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
@@ -65,10 +66,23 @@ class Schedule:
 
     def lasting(self, iterations: int) -> "Schedule":
         """The same schedule over another number of iterations."""
-        # BatchNorm's stored statistics must come from the end of a short run, not from all of it.
-        fraction = min(self.average_fraction, round(max(1 - 10 / iterations, 0.5), 4))
+        fraction = min(self.average_fraction, largest_average_fraction(iterations))
         solver = {**self.solver, **rescaled_steps(self.solver, self.iterations, iterations)}
         return replace(self, iterations=iterations, solver=solver, average_fraction=fraction)
+
+    def in_batches_of(self, batch: int) -> "Schedule":
+        """The same schedule with `batch` images in memory at once: enough batches are summed to fill an update."""
+        before = self.solver.get("iter_size", 1)
+        after = math.ceil(self.batch * before / batch)
+        solver = {**self.solver, "iter_size": after} if after != before else dict(self.solver)
+        if "clip_gradients" in solver and after != before:  # Caffe clips the sum of the batches' gradients
+            solver["clip_gradients"] *= after / before
+        return replace(self, batch=batch, solver=solver)
+
+
+def largest_average_fraction(iterations: int) -> float:
+    """The moving_average_fraction at which 95% of BatchNorm's stored statistics come from the last 15% of a run."""
+    return round(max(1 - 20 / iterations, 0.5), 4)
 
 
 def rescaled_steps(solver: Mapping[str, Any], before: int, after: int) -> dict[str, Any]:
@@ -99,6 +113,12 @@ class Recipe:
             raise TypeError(f"a recipe has no field {min(unknown)!r}")
         return Recipe.from_stored(self.stored() | values)
 
+    def in_batches_of(self, batch: int) -> "Recipe":
+        """The same recipe with `batch` images in memory at once, and in proportion for the last, larger crops."""
+        images = self.augmentation
+        finish = images.finish and (images.finish[0], math.ceil(images.finish[1] * batch / self.schedule.batch))
+        return Recipe(self.widths, replace(images, finish=finish), self.schedule.in_batches_of(batch))
+
     def stored(self) -> dict[str, Any]:
         """All fields in one mapping, as run folders and records hold them."""
         return asdict(self.widths) | asdict(self.augmentation) | asdict(self.schedule)
@@ -125,9 +145,11 @@ def _as_tuple(value: Any) -> Any:
 def adam(batch: int, iterations: int, rate: float, warm_up: int) -> Schedule:
     """The schedule of every profile but `paper`: Adam, with a rate that rises for `warm_up` steps and falls to zero."""
     solver = {"type": "Adam", "base_lr": rate, "momentum": 0.9, "momentum2": 0.99, "lr_policy": "poly", "power": 1}
-    return Schedule(batch, iterations, solver | {"rampup_interval": warm_up, "clip_gradients": 10}, 0.98)
+    fraction = min(0.98, largest_average_fraction(iterations))
+    return Schedule(batch, iterations, solver | {"rampup_interval": warm_up, "clip_gradients": 10}, fraction)
 
 
+WIDE = Widths(frozen=2)
 NARROW = Widths((16, 32, 64, 96, 96), (64, 96, 128), fc=64, neck=32, frozen=2, batch_norm=True, filler="msra")
 DEMO = Recipe(
     replace(NARROW, stages=(8, 16, 32, 32, 32), resnet_stages=(32, 32, 64), fc=32, frozen=0, pretrained=False),

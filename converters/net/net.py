@@ -114,6 +114,10 @@ class Net(nn.Module):
         self._loaded.update(self.report.loaded)
         return self.report
 
+    def refill(self, seed: int) -> None:
+        """Draw the fillers' values again, so that a layer of one name and shape starts the same in every net."""
+        parameters.fill_by_name(self.nodes, seed)
+
     def save(self, path: PathLike) -> None:
         """Write a caffemodel, or HDF5 where the name ends in .h5."""
         save_weights(self.nodes, self.definition.name, path)

@@ -1,5 +1,6 @@
 """A net's blobs: allocating, sharing and filling them."""
 
+import zlib
 from collections.abc import Collection, Sequence
 
 import torch
@@ -69,6 +70,18 @@ def move_blobs(old_nodes: Sequence[Node], new_nodes: Sequence[Node], fixed: Coll
 def fill_blob(node: Node, index: int) -> None:
     fillers = node.translation.fillers
     fill(node.layer, node.blobs[index], fillers[index] if index < len(fillers) else pb.FillerParameter())
+
+
+@torch.no_grad()
+def fill_by_name(nodes: Sequence[Node], seed: int) -> None:
+    """Fill the blobs anew, each from a random stream of its own that depends on the seed and its layer's name."""
+    for node in reversed(nodes):  # a shared blob keeps the values of the first layer that has it
+        for index, (blob, filler) in enumerate(zip(node.blobs, node.translation.fillers, strict=False)):
+            values = torch.empty(blob.shape)  # so that neither the device nor the memory layout changes the draws
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(zlib.crc32(f"{seed} {index} {node.name}".encode()))
+                fill(node.layer, values, filler)
+            blob.copy_(values)
 
 
 def _set_blob(node: Node, index: int, blob: Tensor) -> None:

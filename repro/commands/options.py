@@ -17,7 +17,7 @@ Data = Annotated[
 ]
 Profile = Annotated[
     str | None,
-    Option(help="demo, cpu, gpu or paper. Default: demo without --data; with it, gpu on a GPU, else cpu."),
+    Option(help="demo, cpu, wide, gpu or paper. Default: demo without --data, else gpu or cpu by the device."),
 ]
 OneClass = Annotated[bool, Option("--one-class", help="Merge all classes into one.")]
 Vgg = Annotated[Path | None, Option(metavar="FILE", help="VGG-16 as a caffemodel. Default: timm's, downloaded once.")]

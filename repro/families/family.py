@@ -1,6 +1,6 @@
 """What the rest of the program knows of a kind of detector, and the registry of all kinds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -66,6 +66,10 @@ class Family:
     def augmentation(self, layer: Layer, size: int) -> Augment:
         """What the data layer `layer` describes. `size` is the side of the deploy net's declared input."""
         raise NotImplementedError
+
+    def identity_gains(self, layers: Collection[str]) -> dict[str, float]:
+        """Choose the convolutions among a net's layers that start by passing their input on, each times a gain."""
+        return {}
 
     def describe_widths(self, recipe: Recipe) -> dict[str, str]:
         """The widths of the backbone layers that its nets use, in words for a results page."""

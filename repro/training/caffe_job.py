@@ -12,7 +12,7 @@ from repro.data.load import as_one_class
 from repro.data.pieces import with_large_images_cut
 from repro.errors import ReproError
 from repro.families.files import label_map
-from repro.recipe import rescaled_steps
+from repro.recipe import largest_average_fraction, rescaled_steps
 from repro.run_folder import RunFolder, RunInfo
 from repro.training.caffe_detector import find_deployment
 from repro.training.caffe_tests import run_test_net
@@ -42,6 +42,8 @@ def caffe_job(
         solver.ClearField(field)
     solver.train_net, solver.random_seed = "train.prototxt", max(solver.random_seed, 0)
     if iterations:
+        if iterations < solver.max_iter:
+            _shorten_averages(trains[0], iterations)
         _set_length(solver, iterations)
     if solver.max_iter < 1:
         raise ReproError(f"{path}: needs a positive max_iter")
@@ -89,6 +91,14 @@ def _set_length(solver: Message, iterations: int) -> None:
     for name in steps:
         solver.ClearField(name)
     solver.MergeFrom(pb.SolverParameter(max_iter=iterations, **steps))
+
+
+def _shorten_averages(net: Message, iterations: int) -> None:
+    """Make BatchNorm's stored statistics come from the end of a shortened run, and not from all of it."""
+    fraction = largest_average_fraction(iterations)
+    for layer in net.layer:
+        if layer.type == "BatchNorm" and layer.batch_norm_param.moving_average_fraction > fraction:
+            layer.batch_norm_param.moving_average_fraction = fraction
 
 
 def _values(message: Message, field: str) -> list[Message | str]:

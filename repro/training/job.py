@@ -24,9 +24,10 @@ from repro.preprocessing import Preprocessing
 from repro.recipe import MEAN, Recipe
 from repro.run_folder import RunFolder, RunInfo
 from repro.training.scale import fit_preprocessing
+from repro.training.starting_values import first_images, start_as_identity
 
 # Part of every key: raise it when the same files and data would train to different weights.
-TRAINING_VERSION = 1
+TRAINING_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Setup:
             recipe = replace(recipe, schedule=recipe.schedule.lasting(iterations))
         if size := self.changes.get("size"):
             recipe = _with_size(net, recipe, size)
-        return recipe.changed(batch=self.changes.get("batch", recipe.schedule.batch))
+        return recipe.in_batches_of(self.changes.get("batch", recipe.schedule.batch))
 
     def job(self, name: str, seed: int) -> Job:
         family, design, recipe = family_of(name), NETS[name], self.recipe(name)
@@ -111,11 +112,14 @@ class Setup:
         }
 
         def initialize(net: Net) -> None:
+            net.refill(seed)
             if source and recipe.widths.narrow:
                 key = digest(source.origin, asdict(recipe.widths), wanted.input_scale, self.fingerprint)
                 load_narrowed(net, source, recipe, dataset.train, self.cache and self.cache / f"{key}.caffemodel")
             elif source:
                 load_pretrained(net, source)
+            if gains := family.identity_gains(net.params):
+                start_as_identity(net, gains, first_images(net, dataset.train, seed, wanted, steps))
 
         key = digest(files, self.fingerprint, settings["backbone"], asdict(wanted))
         info = RunInfo(key, name, tuple(dataset.classes), steps, settings, family.one_class or self.one_class)

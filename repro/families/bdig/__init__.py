@@ -1,8 +1,10 @@
 """BDIG-Net, its baseline RefineDet, and every net in between that the paper's tables compare."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import ClassVar
 
+from repro.families.bdig import modules
 from repro.families.bdig.anchors import MODIFYING_R, STANDARD
 from repro.families.bdig.net import Bdig
 from repro.families.family import register_family
@@ -33,3 +35,6 @@ class BdigFamily(MultiBox):
         "bdig": replace(_PRODUCT, attention="LAM", fem=True),
     }
     attention_blobs = r".*_[lr]am_mask"
+
+    def identity_gains(self, layers: Collection[str]) -> dict[str, float]:
+        return modules.identity_gains(layers)

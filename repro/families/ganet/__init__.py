@@ -8,7 +8,7 @@ from repro.families.family import Augment, Family, register_family
 from repro.families.ganet.crops import GanetCrops
 from repro.families.ganet.net import Ganet
 from repro.families.ganet.output import VotingOutput
-from repro.recipe import DEMO, NARROW, Augmentation, Recipe, Schedule, Widths, adam
+from repro.recipe import DEMO, NARROW, WIDE, Augmentation, Recipe, Schedule, Widths, adam
 
 _NOISY = Ganet(noise=("brightness", "perlin"))
 _FULL = replace(_NOISY, merge="early", corners=True)
@@ -45,6 +45,7 @@ class GanetFamily(Family):
     recipes: ClassVar = {
         "demo": DEMO,
         "cpu": _CPU,
+        "wide": Recipe(WIDE, replace(_CPU.augmentation, input_scale=1), adam(8, 4000, 2e-4, 100)),
         "gpu": Recipe(Widths(), replace(_PAPER_CROPS, object_size=32), adam(10, 2000, 2e-4, 100)),
         "paper": Recipe(Widths(), _PAPER_CROPS, Schedule(10, 100_000, _PAPER_SOLVER | {"stepsize": 10_000})),
     }

@@ -9,13 +9,14 @@ from converters.formats import Message
 from repro.backbones.nets import resnet, vgg
 from repro.backbones.pretrained import Pretrained
 from repro.families.family import Design
-from repro.net_builder import NetBuilder
+from repro.net_builder import ZERO, NetBuilder
 from repro.recipe import MEAN, Recipe
 
 STRIDE = 2
 LOSS_WEIGHTS = {"location": 2.0, "score": 1.0, "corners": 0.5, "background": 0.1}
 VOTING = {"stride": STRIDE, "mu": 0.3, "nms": 0.2, "epsilon": 0.3}
 NEGATIVES = 0.4  # the share of crops without objects
+OPEN_GATE = 3  # the logit at which every gate starts, so that it passes 95% of each channel
 BACKGROUND_ATTENTION = ("early", "mixed", "late")
 
 
@@ -110,7 +111,8 @@ def _settings(**values: Any) -> dict[str, str]:
 def _gate(net: NetBuilder, name: str, x: str, vector: str) -> str:
     """Weigh the channels of x by what two 1 x 1 convolutions make of a vector."""
     channels = net.channels[x]
-    logit = net.conv(f"{name}_fc2", net.conv_relu(f"{name}_fc1", vector, max(channels // 4, 8), 1), channels, 1)
+    hidden = net.conv_relu(f"{name}_fc1", vector, max(channels // 4, 8), 1)
+    logit = net.conv(f"{name}_fc2", hidden, channels, 1, weight_filler=ZERO, bias_filler={"value": OPEN_GATE})
     return net.scale_channels(name, x, net.add("Sigmoid", f"{name}_gate", logit))
 
 
@@ -128,7 +130,7 @@ def _global_context(net: NetBuilder, name: str, x: str) -> str:
     context = net.conv(f"{name}_fc1", net.reshape(f"{name}_vector", context, 0, 0, 1, 1), max(channels // 4, 8), 1)
     context = net.add("MVN", f"{name}_norm", context, mvn_param={"across_channels": True, "eps": 1e-5})
     context = net.relu(net.add("Scale", f"{name}_affine", context, scale_param={"bias_term": True}))
-    context = net.conv(f"{name}_fc2", context, channels, 1, weight_filler={"type": "constant"})
+    context = net.conv(f"{name}_fc2", context, channels, 1, weight_filler=ZERO)
     return net.add("Bias", name, x, net.add("Flatten", f"{name}_term", context), bias_param={"axis": 0})
 
 

@@ -1,12 +1,13 @@
 """What SSD and its descendants share as families."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from converters import Layer
 from repro.families.family import Augment, Family
 from repro.families.ssd.augmentation import TileTransform
 from repro.families.ssd.output import MultiBoxOutput
-from repro.recipe import DEMO, NARROW, Augmentation, Recipe, Schedule, Widths, adam
+from repro.recipe import DEMO, NARROW, WIDE, Augmentation, Recipe, Schedule, Widths, adam
 
 # BDIG-Net's authors ran two GPUs of 8 images, each with its own loss divisor and BatchNorm batch.
 _SGD = {"type": "SGD", "base_lr": 0.001, "momentum": 0.9, "weight_decay": 0.0005, "iter_size": 2}
@@ -23,6 +24,7 @@ class MultiBox(Family):
     recipes: ClassVar = {
         "demo": DEMO,
         "cpu": Recipe(NARROW, _CROPS, adam(8, 2600, 1.5e-3, 50)),
+        "wide": Recipe(WIDE, replace(_CROPS, input_scale=1), adam(8, 4000, 2e-4, 100)),
         "gpu": Recipe(Widths(), Augmentation(320, object_size=32), adam(16, 2500, 2e-4, 100)),
         "paper": Recipe(Widths(), Augmentation(320), Schedule(8, 120_000, _SGD | _STEPS)),
     }
