@@ -25,6 +25,7 @@ _MARKER = ".uav-repro-eval"
 _SIZE_EDGES = np.array([8, 12, 16, 24, 32, 48, 64, 96, 128, 256])
 _COLUMNS, _SHOWN = 8, 16  # of each kind of failure, on the sheet
 _CROP_SIDE = 160
+_FEWEST_FOR_A_POINT = 5  # boxes of one class and size
 
 
 def require_writable(folder: Path) -> None:
@@ -50,7 +51,7 @@ def write_failure_report(
     with figure(curves, 7.5, 5) as canvas:
         _plot_curves(canvas, failures, result)
     labels = [*sorted({label for pair in failures.confusion for label in pair} - {0}), 0]
-    with figure(confusion, 3.6 + 0.6 * len(labels), 2.4 + 0.55 * len(labels)) as canvas:
+    with figure(confusion, 4.4 + 0.6 * len(labels), 2.4 + 0.55 * len(labels)) as canvas:
         _plot_confusion(canvas.subplots(), failures, labels)
     with figure(sizes, 8.5, 4) as canvas:
         _plot_recall_by_size(canvas, failures)
@@ -88,6 +89,7 @@ def _plot_curves(canvas: Figure, failures: Failures, result: Mapping[str, Any]) 
 def _plot_confusion(axes: Axes, failures: Failures, labels: list[int]) -> None:
     counts = np.array([[failures.confusion[labelled, detected] for detected in labels] for labelled in labels])
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    shares[-1] = counts[-1] / np.maximum(counts.sum(0), 1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
         if count:
@@ -96,7 +98,7 @@ def _plot_confusion(axes: Axes, failures: Failures, labels: list[int]) -> None:
     names = [failures.classes[label - 1] for label in labels[:-1]]
     axes.set_xticks(range(len(labels)), [*names, "nothing\n(missed)"], rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(labels)), [*names, "nothing\n(false alarm)"])
-    title = f"Boxes at IoU 0.5 and scores above {failures.threshold:.2f},\nshaded by their share of the row"
+    title = f"Boxes at IoU 0.5 and scores above {failures.threshold:.2f},\nshaded by share of the row (last row: of the column)"
     axes.set(xlabel="detected as", ylabel="labelled as", title=title)
 
 
@@ -106,11 +108,12 @@ def _plot_recall_by_size(canvas: Figure, failures: Failures) -> None:
     names = [f"< {_SIZE_EDGES[0]}", *(f"{low}-{high}" for low, high in pairwise(_SIZE_EDGES)), f"{_SIZE_EDGES[-1]}+"]
     shown = range(bins.min(), bins.max() + 1)
 
-    def recalls(chosen: np.ndarray) -> list[float]:
-        return [100 * part.mean() if len(part := found[chosen & (bins == number)]) else np.nan for number in shown]
+    def recalls(chosen: np.ndarray, fewest: int = _FEWEST_FOR_A_POINT) -> list[float]:
+        parts = [found[chosen & (bins == number)] for number in shown]
+        return [100 * part.mean() if len(part) >= fewest else np.nan for part in parts]
 
     axes, present = canvas.subplots(), np.unique(labels).astype(int).tolist()
-    handles: list[Any] = [axes.bar(shown, recalls(labels > 0), color="0.8")]
+    handles: list[Any] = [axes.bar(shown, recalls(labels > 0, fewest=1), color="0.8")]
     if len(present) > 1:
         handles += [axes.plot(shown, recalls(labels == n), marker="o", **_style(n), clip_on=False)[0] for n in present]
         legend = [" all classes", *(f" {failures.classes[label - 1]}" for label in present)]
