@@ -28,7 +28,7 @@ def line_thickness(image: np.ndarray, boxes: np.ndarray) -> int:
     """Return a thickness that shows on the whole picture, unless it would hide the objects, as in an orthomosaic."""
     corners = np.reshape(boxes, (-1, 4))
     typical_length = np.median((corners[:, 2:] - corners[:, :2]).max(1)) if len(corners) else np.inf
-    return max(1, round(min(max(image.shape[:2]) / 900, typical_length / 24)))
+    return max(1, round(min(max(image.shape[:2]) / 900, typical_length / 32)))
 
 
 def grid(panels: Sequence[np.ndarray], columns: int) -> np.ndarray:

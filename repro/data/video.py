@@ -88,7 +88,7 @@ def _seek(path: Path, stamp: int) -> np.ndarray | None:
     with _opened(path) as (container, stream):
         converter = _Converter(stream)
         # Seeking goes by decoding time, so it may land on a key frame that is shown just after the one wanted.
-        for start in (stamp, stamp - round(1 / stream.time_base)):
+        for start in (stamp, stamp - round(1 / _time_unit(stream))):
             try:
                 container.seek(start, stream=stream)
             except av.FFmpegError:
@@ -125,13 +125,14 @@ class _Decoder:
 
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
         self.container, self.stream = container, stream
+        self.file_size = container.size or 0
         self.end = Fraction(0)  # of the latest packet of any stream, in seconds
         self.cut = False  # whether the last packet so far is incomplete
 
     def __iter__(self) -> Iterator[av.VideoFrame | None]:
         for packet in self.packets():
             # An error in the last packet would take with it the good frames that other threads are decoding.
-            if not (packet.is_corrupt and (packet.pos or 0) + packet.size >= self.container.size):
+            if not (packet.is_corrupt and (packet.pos or 0) + packet.size >= self.file_size):
                 yield from self._decode(packet)
         yield from self._decode(None)
 
@@ -159,11 +160,11 @@ class _Decoder:
         container, stream, slack = self.container, self.stream, max(3 / _rate(self.stream), Fraction(1, 4))
         match _format(container):
             case "mov":
-                return self.cut or any(entry.pos + entry.size > container.size for entry in stream.index_entries)
+                return self.cut or any(entry.pos + entry.size > self.file_size for entry in stream.index_entries)
             case "mpegts":  # it has no header, but is made of packets of one size
-                return self.cut or all(container.size % size for size in (188, 192, 204))
+                return self.cut or all(self.file_size % size for size in (188, 192, 204))
             case "avi":
-                return self.cut or self.end < stream.frames * stream.time_base - slack
+                return self.cut or self.end < stream.frames * _time_unit(stream) - slack
             case "matroska" | "flv" | "asf" | "mxf":  # their duration is that of the longest stream, perhaps the sound
                 return self.cut or self.end < Fraction(container.duration or 0, av.time_base) - slack
         return self.cut
@@ -173,7 +174,7 @@ class _Clock:
     """Turns time stamps into seconds that start at 0 and always rise, even where stamps are missing or start anew."""
 
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
-        self.unit, self.period = stream.time_base, 1 / _rate(stream)
+        self.unit, self.period = _time_unit(stream), 1 / _rate(stream)
         self.decoding_time = _format(container) == "avi"  # it stores no presentation times
         self.may_jump = _may_jump(container)
         self.origin: Fraction | None = None
@@ -239,6 +240,10 @@ def _letterbox(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.copyMakeBorder(pixels, y // 2, y - y // 2, x // 2, x - x // 2, cv2.BORDER_CONSTANT)
 
 
+def _time_unit(stream: av.VideoStream) -> Fraction:
+    return stream.time_base or 1 / _rate(stream)
+
+
 def _rate(stream: av.VideoStream) -> Fraction:
     return Fraction(stream.guessed_rate or stream.average_rate or 25)
 
@@ -248,7 +253,8 @@ def _format(container: InputContainer) -> str:
 
 
 def _may_jump(container: InputContainer) -> bool:
-    return bool(container.format.flags & av.format.Flags.ts_discont.value)
+    """Tell whether files of this format can be joined end to end, after which their time stamps start anew."""
+    return _format(container) in ("mpegts", "mpeg", "ogg")
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def detect_footage(
             job.salvage(len(sources))
             raise
         if job.finished:
-            sys.stderr.write(detector.zooms_used.summary())
+            sys.stderr.write(detector.zooms_used.copy().summary())  # after an interrupt, threads may still add to it
             if not stop.received:
                 folder.drop_superseded()
             print(f"{job.report.summary()}; results are in {out}", *job.track_counts, sep="\n")
@@ -240,8 +240,9 @@ class _Job:
         return {f"attention/{source.name}.jpg": encode_jpeg(attention_view(self.detector, image))}
 
     def _draw(self, image: np.ndarray, found: Detections) -> np.ndarray:
-        names = self.detector.classes
-        captions = [f"{names[label - 1]} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
+        # With one class, its name would only hide the neighbours.
+        names = [f"{name} " for name in self.detector.classes] if len(self.detector.classes) > 1 else [""]
+        captions = [f"{names[label - 1]}{score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
         return draw_boxes(image, found.boxes, found.labels, captions)
 
     def _staged(self, pictures: Pictures) -> dict[str, Path]:

@@ -112,7 +112,8 @@ class VideoTracks:
         weight, text = max(1, round(max(image.shape) / 900)), f"{len(self.tracker.confirmed)} distinct"
         if self.line:
             if self.line.followed:
-                cv2.line(image, *self.line.ends.round().astype(int).tolist(), _LINE_COLOUR, 2 * weight, cv2.LINE_AA)
+                start, end = self.line.ends.round().astype(int).tolist()
+                cv2.line(image, start, end, _LINE_COLOUR, 2 * weight, cv2.LINE_AA)
             counts = Counter(crossing.direction for track in self.tracker.confirmed for crossing in track.crossings)
             text += "".join(f", {counts[direction]} {direction}" for direction in self.line.directions)
         (width, height), descent = cv2.getTextSize(text, FONT, 0.5 * weight, weight)

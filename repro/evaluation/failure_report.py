@@ -98,8 +98,8 @@ def _plot_confusion(axes: Axes, failures: Failures, labels: list[int]) -> None:
     names = [failures.classes[label - 1] for label in labels[:-1]]
     axes.set_xticks(range(len(labels)), [*names, "nothing\n(missed)"], rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(labels)), [*names, "nothing\n(false alarm)"])
-    title = f"Boxes at IoU 0.5 and scores above {failures.threshold:.2f},\nshaded by share of the row (last row: of the column)"
-    axes.set(xlabel="detected as", ylabel="labelled as", title=title)
+    title = f"Boxes at IoU 0.5 and scores above {failures.threshold:.2f},\nshaded by share of the row"
+    axes.set(xlabel="detected as", ylabel="labelled as", title=f"{title} (last row: of the column)")
 
 
 def _plot_recall_by_size(canvas: Figure, failures: Failures) -> None:
@@ -131,7 +131,7 @@ def _plot_worst(canvas: Figure, failures: Failures, samples: Sequence[Sample]) -
         (failures.misses, "misses", "Orange: the missed box"),
         (failures.false_alarms, "false alarms", "Orange: the detection"),
     )
-    for panel, (listed, kind, key) in zip(np.ravel(canvas.subfigures(2)), kinds, strict=True):
+    for panel, (listed, kind, key) in zip(canvas.subfigures(2, squeeze=False).ravel(), kinds, strict=True):
         worst = _varied(listed)
         panel.suptitle(f"The worst {len(worst)} of {len(listed):,} {kind}. {key}. Green: labelled boxes", weight="bold")
         cells = panel.subplots(_SHOWN // _COLUMNS, _COLUMNS).ravel()

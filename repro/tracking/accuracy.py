@@ -21,7 +21,8 @@ class Counts(NamedTuple):
 
 def true_counts(frames: Iterable[TrafficFrame], line: Line) -> Counts:
     """Count the ids, and each vehicle whose first and last place lie on different sides of a line across its road."""
-    first, last = {}, {}
+    first: dict[int, bool] = {}
+    last: dict[int, bool] = {}
     for frame in frames:
         for vehicle, centre in zip(frame.ids.tolist(), frame.centres, strict=True):
             last[vehicle] = line.position(centre)[1] > 0

@@ -25,7 +25,7 @@ class CameraMotion:
     def __init__(self) -> None:
         self.lost_frames = 0  # those whose motion could not be found
         self._key: np.ndarray | None = None
-        self._corners = np.zeros((0, 2), np.float32)  # in the key frame
+        self._corners: np.ndarray = np.zeros((0, 2), np.float32)  # in the key frame
         self._key_to_last = np.eye(3)
         self._last_step = np.eye(3)
 

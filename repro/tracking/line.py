@@ -51,7 +51,7 @@ class Line:
 
     def _visible(self, beyond: float = 0) -> bool:
         """Tell whether part of the line is in the frame, or within `beyond` frame sizes of it."""
-        points = np.linspace(*self.ends, 256) / self.size
+        points = np.linspace(self.ends[0], self.ends[1], 256) / self.size
         return bool((np.abs(points - 0.5) <= 0.5 + beyond).all(1).any())
 
 

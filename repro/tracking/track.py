@@ -1,6 +1,6 @@
 """What is known of one vehicle while it is followed."""
 
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Track:
         self.size = box[2:] - box[:2]  # width and height, smoothed
         self.moved = self.parked = False  # whether it ever drove, and whether it stands now
         self.counter = CrossingCounter(line) if line else None
-        self._votes: Counter[int] = Counter()
+        self._votes: dict[int, float] = defaultdict(float)
         self._standing_since = seconds
         # The place where it has been standing, and then the points of its trail.
         self._points = ((box[:2] + box[2:]) / 2)[None]
@@ -33,7 +33,7 @@ class Track:
     @property
     def label(self) -> int:
         """The class with the highest sum of scores."""
-        return self._votes.most_common(1)[0][0]
+        return max(self._votes, key=self._votes.__getitem__)
 
     @property
     def trail(self) -> np.ndarray:

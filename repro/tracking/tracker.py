@@ -169,4 +169,5 @@ def _overlaps(found: Detections) -> tuple[np.ndarray, np.ndarray]:
     """Tell for each box whether one with a higher score shows the same vehicle, and whether one covers most of it."""
     better = found.scores > found.scores[:, None]
     covered = intersections(found.boxes, found.boxes) > 0.5 * areas(found.boxes)[:, None]
-    return (better & (ious(found.boxes, found.boxes) > _SAME_VEHICLE)).any(1), (better & covered).any(1)
+    same = ious(found.boxes, found.boxes) > _SAME_VEHICLE
+    return np.any(better & same, axis=1), np.any(better & covered, axis=1)

@@ -74,7 +74,8 @@ def _require_free(job: Job, run: RunFolder) -> None:
 
 def _has_progressed(run: RunFolder) -> bool:
     """Whether the folder holds any training. A run that failed before its first update may be replaced."""
-    return run.weights.exists() or any(run.path.glob("weights_iter_*")) or (run.log.exists() and bool(read_log(run)))
+    trained = [*run.path.glob("weights_iter_*"), *run.snapshots.glob("snapshot_iter_[1-9]*")]
+    return run.weights.exists() or bool(trained) or (run.log.exists() and bool(read_log(run)))
 
 
 def _iterate(

@@ -131,6 +131,9 @@ def test_a_run_whose_snapshots_are_all_damaged_is_not_overwritten(scenes, tmp_pa
         zero_a_block(path)
     with pytest.raises(ReproError, match="every snapshot is damaged"):
         train(job(scenes), run)
+    run.log.write_bytes(bytes(100))
+    with pytest.raises(ReproError, match="other settings"):
+        train(job(scenes, seed=1), run)
     assert len(list(run.snapshots.iterdir())) == 6
 
 
