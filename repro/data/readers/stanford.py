@@ -11,7 +11,6 @@ from repro.data.files import child, files_in, subfolders
 from repro.data.notices import Notices
 from repro.data.readers.samples import as_boxes, clip_boxes
 from repro.data.readers.table import Table, by_frame
-from repro.data.video import read_frame, video_facts
 from repro.errors import ReproError
 
 CLASSES = ("Car", "Bus", "Cart")
@@ -55,6 +54,8 @@ def _video(tracks: Path, video_folder: Path, notices: Notices) -> Video | None:
     if not files:
         notices.add("videos left out, with annotations but no video file", video_folder / name)
         return None
+    from repro.data.video import video_facts  # PyAV is slow to import, and no other data set needs it
+
     width, height, length, _ = video_facts(files[0])
     table = Table(tracks, COLUMNS, LABELS)
     frames, labels = table.whole_numbers("frame", range(10**7)), table["label"].astype(np.int64)
@@ -76,6 +77,8 @@ def _video(tracks: Path, video_folder: Path, notices: Notices) -> Video | None:
 
 def _even_frames(videos: list[Video], count: int, notices: Notices) -> list[Sample]:
     """Pick `count` frames at even steps through all those that show a vehicle."""
+    from repro.data.video import read_frame
+
     shown = [np.unique(video.frames) for video in videos]
     total, start, samples = sum(map(len, shown)), 0, []
     chosen = np.unique(np.arange(count) * total // count)

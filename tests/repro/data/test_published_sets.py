@@ -278,7 +278,7 @@ def test_real_visdrone_labels(shared, tmp_path):
 
 def test_real_stanford_drone_labels(shared, tmp_path, monkeypatch):
     source = shared / "data/labels-only/stanford-drone/annotations"
-    monkeypatch.setattr(stanford, "video_facts", lambda path: (2000, 2000, 10**6, 30))
+    monkeypatch.setattr("repro.data.video.video_facts", lambda path: (2000, 2000, 10**6, 30))
     (tmp_path / "annotations").symlink_to(source)
     for name in ("deathCircle/video2", "nexus/video5"):
         write(tmp_path / "videos" / name / "video.mov", b"")

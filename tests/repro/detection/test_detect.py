@@ -114,7 +114,7 @@ def test_a_tiny_image(trained, scenes, net):
     for width, height in ((3, 1), (1, 900)):
         boxes = detector(np.full((height, width, 3), 90, np.uint8), threshold=0).boxes
         assert ((boxes >= 0) & (boxes <= [width, height] * 2)).all() and (boxes[:, 2:] > boxes[:, :2]).all()
-    hits = 0
+    detector.zoom, hits = 1, 0
     for box in sample.boxes:  # each vehicle in a cut that is little larger than itself
         left, top, right, bottom = (box + np.array([-12, -12, 12, 12])).clip(0).astype(int)
         boxes = detector(sample.read()[top:bottom, left:right], threshold=0.05).boxes + [left, top] * 2
