@@ -2,10 +2,11 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
-from converters import CaffeError
+from converters import CaffeError, __version__
 from converters.process import tune_for_command
 from repro.commands.bench import bench
 from repro.commands.data import data
@@ -32,6 +33,19 @@ app = typer.Typer(
 for command in (table, train, detect, data, bench, render, prototxt):
     app.command()(command)
 app.command("eval")(evaluate)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"uav-repro {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

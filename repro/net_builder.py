@@ -16,7 +16,7 @@ class NetBuilder:
     def __init__(self, name: str, recipe: Recipe) -> None:
         self.net: Message = pb.NetParameter(name=name)
         self.widths, self.average_fraction = recipe.widths, recipe.schedule.average_fraction
-        self.channels: dict[str, int] = {}  # of each blob
+        self.channels: dict[str, int] = {}  # the number of channels of each blob
 
     def add(self, kind: str, name: str, *bottoms: str, tops: Sequence[str] = (), **fields: Any) -> str:
         tops = tops or [name]
@@ -68,7 +68,7 @@ class NetBuilder:
         return self.relu(self.conv(name, x, channels, kernel, **options))
 
     def conv_bn_relu(self, name: str, x: str, channels: int, kernel: int = 3, gain: float = 1, **options: Any) -> str:
-        """Named as the BDIG-Net authors do: conv5_3_31 is followed by bn_5_3_31, scale_5_3_31 and relu_5_3_31."""
+        """Add a convolution, BatchNorm, Scale and ReLU, named as BDIG-Net's authors do: conv5_3_31, bn_5_3_31 ..."""
         suffix = "_" + name.removeprefix("conv").lstrip("_")
         x = self.conv(name, x, channels, kernel, bias_term=False, **options)
         return self.relu(self.batch_norm(x, suffix, gain), f"relu{suffix}")
@@ -95,11 +95,11 @@ class NetBuilder:
         return self.add("Reshape", name, x, reshape_param={"shape": {"dim": dims}})
 
     def scale_channels(self, name: str, x: str, weights: str) -> str:
-        """x times one (N, C, 1, 1) weight for each image and channel."""
+        """Multiply x by `weights`, which is (N, C, 1, 1): one factor for each image and channel."""
         return self.add("Scale", name, x, self.add("Flatten", f"{name}_weights", weights), scale_param={"axis": 0})
 
     def upsample(self, name: str, x: str, like: str) -> str:
-        """Bilinear doubling as a fixed Deconvolution, cropped to the size of `like`, be that odd or even."""
+        """Double x's size bilinearly, by a frozen Deconvolution, and crop it to the size of `like`."""
         channels, filler = self.channels[x], {"type": "bilinear"}
         options = {"pad": 0, "stride": 2, "group": channels, "bias_term": False, "weight_filler": filler}
         doubled = self.freeze(self.conv(f"{name}_bilinear", x, channels, 4, "Deconvolution", **options))

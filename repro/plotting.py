@@ -15,7 +15,7 @@ _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right
 
 @contextmanager
 def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
-    """Sizes are in inches."""
+    """Yield a figure of this size in inches, and save it to `path` when the block ends."""
     with matplotlib.rc_context(_STYLE), replacing(path) as scratch:  # type: ignore[arg-type]
         canvas = Figure((width, height), layout="constrained")
         yield canvas

@@ -30,7 +30,7 @@ class RunInfo:
 
     @property
     def recipe(self) -> Recipe | None:
-        """None for a run of a user's own solver."""
+        """The recipe that the net was built and trained by, or None for a user's own solver."""
         return Recipe.from_stored(self.settings["recipe"]) if "recipe" in self.settings else None
 
 
@@ -80,7 +80,7 @@ class RunFolder:
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON file of ours, less its "format" entry."""
+    """Read a JSON file of ours, refusing a format after `newest`. The "format" entry is removed."""
     try:
         stored = json.loads(path.read_bytes())
         if stored.pop("format") > newest:

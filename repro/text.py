@@ -29,6 +29,6 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
-    """From cells that are Markdown already. Columns after the first `text_columns` are aligned right."""
+    """Lay out a table from cells that are already escaped. Columns after the first `text_columns` are aligned right."""
     rule = ["---" if index < text_columns else "---:" for index in range(len(header))]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))

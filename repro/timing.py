@@ -10,7 +10,7 @@ _PAUSE = 0.02  # seconds in which the last contestant's idle threads stop spinni
 
 
 def milliseconds(run: Callable[[], object]) -> float:
-    """One call, with all that it queued on a GPU."""
+    """Time one call, including any work that it queued on a GPU."""
     start = time.perf_counter()
     run()
     if torch.cuda.is_initialized():
@@ -19,7 +19,7 @@ def milliseconds(run: Callable[[], object]) -> float:
 
 
 def in_turn(contestants: Mapping[str, Callable[[], object]], rounds: int, warm_up: int = 1) -> dict[str, float]:
-    """Each one's median in milliseconds. Every round starts with another of them."""
+    """Return each contestant's median time in milliseconds. The order rotates from round to round."""
     names, times = list(contestants), {name: list[float]() for name in contestants}
     for index in range(warm_up + rounds):
         for name in names[index % len(names) :] + names[: index % len(names)]:

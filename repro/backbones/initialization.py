@@ -76,7 +76,7 @@ def write_narrowed(source: Pretrained, recipe: Recipe, samples: Sequence[Sample]
 
 
 def _calibration_images(samples: Sequence[Sample]) -> Tensor:
-    """Crops round training objects, so that the channels kept are those that such objects excite."""
+    """Cut crops around training objects, so that narrowing keeps the channels which respond to such objects."""
     rng = np.random.default_rng(0)
     labelled = [sample for sample in samples if len(sample.boxes)]
     crops = []

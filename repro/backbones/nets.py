@@ -7,7 +7,7 @@ from repro.net_builder import NetBuilder
 
 VGG_DEPTHS = (2, 2, 3, 3, 3)
 RESNET_DEPTHS = (3, 4, 6)  # res2 to res4: GANet uses nothing deeper
-SIZE_ONLY = "pool1_size"  # a layer whose values are never used
+SIZE_ONLY = "pool1_size"  # a layer that only gives a Crop its size, and so needs no weights
 
 
 def vgg_conv(net: NetBuilder, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
@@ -18,7 +18,7 @@ def vgg_conv(net: NetBuilder, name: str, x: str, channels: int, kernel: int = 3,
 
 
 def vgg(net: NetBuilder, stages: int = 5, tap: Callable[[str], str] = str) -> str:
-    """conv1_1 to the last convolution of stage `stages`. `tap` maps each stage's top to the next one's bottom."""
+    """Add VGG's first `stages` stages. `tap` gets each one's top, and gives the bottom for the next."""
     x = "data"
     for stage, (depth, channels) in enumerate(zip(VGG_DEPTHS[:stages], net.widths.stages, strict=False), 1):
         if stage > 1:
@@ -38,7 +38,7 @@ def vgg_fc(net: NetBuilder, x: str, dilation: int = 3) -> str:
 
 
 def resnet(net: NetBuilder, stride_first: bool = False) -> list[str]:
-    """The features at strides 2, 4, 8 and 16.
+    """Add ResNet-50 up to res4f, and return its features at strides 2, 4, 8 and 16.
 
     The Caffe release halves the size in a block's first convolution (`stride_first`); timm's weights, in its second.
     """

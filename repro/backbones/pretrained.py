@@ -27,7 +27,7 @@ class Pretrained:
 
     @property
     def origin(self) -> str:
-        """Names the weights on a page, and tells two files of one name apart."""
+        """The weights' name for a results page. A file's hash is part of it, since two files may share a name."""
         return (
             f"{self.file.name} (SHA-256 {file_digest(self.file)[:12]})" if self.file else HUB_MODELS[self.backbone][0]
         )
@@ -76,13 +76,13 @@ def _download(backbone: str) -> Path:
 
 
 def _fold_input(weight: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A first layer for standardised RGB, as one for BGR in 0..255 less MEAN."""
+    """Convert a first layer that expects standardised RGB into one that expects BGR in 0..255, less MEAN."""
     weight = weight[:, ::-1] / TIMM_STD[:, None, None]
     return weight, bias + weight.sum((2, 3)) @ (np.array(MEAN, np.float32) - TIMM_MEAN)
 
 
 def vgg_from_timm(state: Mapping[str, np.ndarray]) -> Weights:
-    """The same function up to fc7, with fc6 and fc7 subsampled."""
+    """Convert timm's VGG-16 to Caffe's names and input convention, with fc6 and fc7 subsampled as SSD has them."""
     names = [f"conv{stage}_{i}" for stage, depth in enumerate(VGG_DEPTHS, 1) for i in range(1, depth + 1)]
     sources = [f"features.{i}" for i in (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)]
     layers = {

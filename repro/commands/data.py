@@ -33,7 +33,6 @@ def data(
     from repro.data.contact_sheet import write_contact_sheet
     from repro.data.load import as_one_class, read_dataset
     from repro.data.verification import inspect_images, missing_boxes
-    from repro.families.bdig.coverage import has_anchor
 
     if sheet and sheet.suffix.lower() not in SHEET_SUFFIXES:
         raise ReproError(f"{sheet}: the contact sheet's name must end in .jpg or .png")
@@ -46,7 +45,7 @@ def data(
     typer.echo(f"{dataset.name}: {dataset.layout}, scored by the {dataset.protocol} protocol")
     if dataset.credit:
         typer.echo(dataset.credit)
-    console.print(report.split_table(dataset), report.class_table(dataset, size, has_anchor))
+    console.print(report.split_table(dataset), report.class_table(dataset, size))
     typer.echo("\n".join([report.class_table_key(size), *report.attribute_lines(dataset)]))
 
     with Console(stderr=True).status(f"Decoding {len(samples):,} images"):

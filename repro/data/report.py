@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from repro.data.coverage import has_anchor
 from repro.data.dataset import Dataset, Sample
 from repro.data.verification import Inspection
 
@@ -28,8 +29,7 @@ def split_table(dataset: Dataset) -> Table:
     return table
 
 
-def class_table(dataset: Dataset, input_size: int, has_anchor: Callable[[np.ndarray, int], np.ndarray]) -> Table:
-    """`has_anchor` tells which boxes, in the pixels of an input of that size, some anchor of the net matches."""
+def class_table(dataset: Dataset, input_size: int) -> Table:
     table = _table("class", "train", "test", "size in the image", f"size at {input_size}", "matched")
     samples = [*dataset.train, *dataset.test]
     boxes = np.concatenate([sample.boxes for sample in samples])
@@ -49,7 +49,8 @@ def class_table(dataset: Dataset, input_size: int, has_anchor: Callable[[np.ndar
 def class_table_key(input_size: int) -> str:
     return (
         "size: the root of a box's area in pixels, as median (5th-95th percentile).\n"
-        f"matched: boxes with IoU 0.5 or more to one of BDIG-Net's anchors, at {input_size}x{input_size}."
+        "matched: boxes with IoU 0.5 or more to one of BDIG-Net's anchors, in a frame that is warped to\n"
+        f"{input_size}x{input_size} as in the paper profile. The other profiles choose a scale that suits the boxes."
     )
 
 

@@ -150,9 +150,8 @@ class Detector:
                 found, _ = self._at_zoom(image, zoom)
             else:
                 votes = self.network.output.min_votes or 0
-                look = ZoomFinder(partial(self._at_zoom, image), size, steps, self._sure, votes).best(
-                    turn.plan(steps, size)
-                )
+                finder = ZoomFinder(partial(self._at_zoom, image), size, steps, steps.trained, self._sure, votes)
+                look = finder.best(turn.plan(steps, size))
                 seen, zoom, found = (size, look), look.zoom, look.found
             with self._counting:
                 self.zooms_used[size, zoom] += 1

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from converters import Net
 from converters.formats import read_net
@@ -39,13 +40,20 @@ class Network:
             raise ReproError(f"{deploy}: a deploy net has the image as its only input, not {list(self.net.inputs)}")
         ((self.input, (*_, height, width)),) = self.net.inputs.items()
         self.declared_size = (width, height)
-        self.model = self.net if compute.exact else self.net.optimized()
+        self.weights, self.exact = weights, compute.exact
+        self.model = self.net if self.exact else self.net.optimized()
+
+    @cached_property
+    def _variant(self) -> nn.Module:
+        net = Net(self.net.path, self.weights, definition=self.output.variant).to(self.net.device)
+        return net if self.exact else net.optimized()
 
     @torch.no_grad()
     def __call__(self, tile: np.ndarray, size: Sequence[int], steps: Preprocessing, threshold: float) -> Found:
         """The detections in a tile that is resized to `size`, with corners as fractions of the tile."""
         pixels = input_blob(tile, size, steps)
-        found = self.output.read(self.model(**{self.input: pixels}), threshold)
+        inputs = {self.input: pixels}
+        found = self.output.read(self.model(**inputs), threshold, lambda: self._variant(**inputs))
         padding = np.array([pixels.shape[3] / size[0], pixels.shape[2] / size[1]] * 2, np.float32)
         return replace(found, boxes=found.boxes * padding)
 

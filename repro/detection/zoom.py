@@ -1,6 +1,11 @@
-"""Finding, from a frame's content, the zoom at which its objects have the size that the net was trained on."""
+"""Finding, from a frame's content, the zoom at which its objects have the size that the net was trained on.
+
+Two signs tell a wrong zoom. The boxes come out too large or too small; and, since a net pulls its boxes towards the
+sizes that it knows, it also finds fewer objects and is less sure of them.
+"""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,12 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from repro.families import Found
-from repro.preprocessing import MAX_FACTOR, Preprocessing, box_sizes
+from repro.preprocessing import MAX_FACTOR, Preprocessing, TrainedScale, box_sizes
 
 CLEAR = 0.5  # the least `quality` that says anything about the zoom; one sure box alone has nearly 1
-CONVINCING = 4  # a quality that no other zoom is likely to beat
+SURE, UNSURE = 0.8, 0.5  # levels of `sureness`
 FEW = 3  # the median of fewer boxes says more about those objects than about the frame
+DECISIVE = 4  # the ratio of qualities by which a zoom displaces one that has other reasons for it
 CLOSE = 1.15  # a zoom that is within this factor of the ideal one is kept
+SMALLEST_OBJECT = 7  # in the frame's pixels; no higher zoom is tried, lest noise pass for objects
 SMALLEST_FRAME = 48  # in the net's pixels; no lower zoom is tried
 
 
@@ -23,21 +30,26 @@ class Look(NamedTuple):
     zoom: float
     found: Found
     whole: bool  # false if only some of the tiles were looked at
-    confident: int  # the number of boxes above the count threshold
-    quality: float  # about the number of objects found, but far lower where doubtful boxes outnumber sure ones
+    counted: int  # the number of boxes above the count threshold
+    sureness: float  # from 0 to 1, where sure boxes outweigh doubtful ones as much as on the training frames
+    quality: float  # about the number of objects found, but far lower where the net is unsure
     size: float  # the median size of the best boxes, relative to the training objects of their classes
 
     @property
     def ideal(self) -> float:
         return self.zoom / self.size
 
+    @property
+    def convincing(self) -> bool:
+        return self.sureness >= SURE and self.counted >= 2 * FEW
 
-@dataclass(frozen=True)
-class Plan:
+
+class Plan(NamedTuple):
     """How to begin with a frame."""
 
     zoom: float
-    trusted: bool  # there is reason to think the zoom right, so an empty result is taken for an empty frame
+    likely: bool  # frames of this size were trained on at this zoom, or earlier frames showed it
+    search_if_unsure: bool  # otherwise only clear signs of a wrong zoom start a search
 
 
 @dataclass(frozen=True)
@@ -47,69 +59,81 @@ class ZoomFinder:
     detect: Callable[[float, bool], tuple[Found, bool]]
     frame_size: tuple[int, int]
     steps: Preprocessing
+    trained: TrainedScale
     threshold: float
     min_votes: int
 
     def best(self, plan: Plan) -> Look:
         """The look at the whole frame at the best zoom. A frame that the plan suits costs one pass."""
-        look = self._look(plan.zoom) if plan.trusted else None
-        if look is None or (look.quality < CLEAR and self._is_off(look)):
+        look = self._look(plan.zoom) if plan.likely else None
+        if look is None or (look.sureness < UNSURE and (plan.search_if_unsure or self._is_off(look))):
             searched = self._search(look)
-            # Against a zoom that has reasons for it, a stray box or two at another is not enough.
-            if searched.quality >= (CONVINCING / 2 if look else CLEAR):
+            if searched.quality >= max(CLEAR, DECISIVE * look.quality if look else 0):
                 look = self._refined(searched)
-        elif look.confident >= FEW and self._is_off(look):
+        elif look.counted >= FEW and self._is_off(look):
             look = self._refined(look)
         return look if look and look.whole else self._look(look.zoom if look else plan.zoom)
 
     def _is_off(self, look: Look) -> bool:
-        assert self.steps.trained
-        low, high = self.steps.trained.spread
-        # At far too high a zoom, parts of objects pass for objects of the usual size, but few of them are sure.
-        cluttered = look.quality < CLEAR and look.confident >= 2 * FEW
-        return cluttered or not low <= look.size <= high
+        low, high = self.trained.spread
+        return bool(look.counted) and not low <= look.size <= high
 
     def _search(self, known: Look | None) -> Look:
         """Double the zoom from the lowest one, which costs least, until the quality has peaked."""
         factors = self.steps.factors(self.frame_size, 1)
         lowest = math.ceil(math.log2(SMALLEST_FRAME / (factors * self.frame_size).max()))
-        highest = math.floor(math.log2(MAX_FACTOR / factors.max()))
-        best = None
-        for zoom in (2.0**power for power in range(min(lowest, 0), max(highest, 0) + 1)):
-            look = known if known and known.zoom == zoom else self._look(zoom, sampled=True)
-            if best is None or look.quality > best.quality:
-                best = look
-            if best.quality >= CONVINCING or (best is not look and best.quality >= 2 * CLEAR):
+        highest = math.floor(math.log2(statistics.median(self.trained.sizes) / SMALLEST_OBJECT / factors.max()))
+        zooms = [2.0**power for power in range(min(lowest, 0), max(highest, 0) + 1)]
+        best, peaked = self._look(zooms[0], sampled=True), False
+        for zoom in zooms[1:]:
+            if best.convincing or (peaked and best.sureness >= UNSURE and best.counted >= FEW):
                 break
-        assert best is not None
+            look = known if known and known.zoom == zoom else self._look(zoom, sampled=True)
+            # Each doubling gives the net four times as many places to be wrong in, so a second peak must stand out.
+            better = look.quality > best.quality * (DECISIVE if peaked else 1)
+            best, peaked = (look, False) if better else (best, best.quality >= CLEAR)
         return best
 
     def _refined(self, look: Look) -> Look:
         """Bring the median box to the trained size. The net errs towards that size, so it may take two steps."""
         for _ in range(2):
             zoom = min(rounded(look.ideal), max(MAX_FACTOR / self.steps.factors(self.frame_size, 1).max(), 1))
-            if close(look.zoom, look.ideal) or zoom == look.zoom:
+            uncertain = look.counted < 2 * FEW and not self._is_off(look)
+            if uncertain or close(look.size, 1) or zoom == look.zoom:
                 break
             closer = self._look(zoom)
-            if closer.confident < look.confident / 2:
+            if closer.counted < look.counted / 2:
                 break
             look = closer
         return look
 
     def _look(self, zoom: float, sampled: bool = False) -> Look:
-        assert self.steps.trained
         found, whole = self.detect(zoom, sampled)
         voted = found[found.votes >= self.min_votes]
-        margins = (voted.scores[voted.scores > self.threshold] - self.threshold) / max(1 - self.threshold, 1e-6)
-        sureness = margins.sum() / max((voted.scores > self.threshold / 2).sum(), 1)
-        best = voted[: len(margins) if sureness > 0.5 else max(len(margins), FEW)]
-        sizes = box_sizes(best.boxes * np.tile(self.steps.factors(self.frame_size, zoom), 2))
-        size = np.median(sizes / np.array(self.steps.trained.sizes)[best.labels - 1]) if len(best) else 1
-        return Look(zoom, found, whole, len(margins), float(margins.sum() * sureness**2), float(size))
+        counted = voted[voted.scores > self.threshold]
+        weight, sureness = weigh(voted.scores, self.threshold, self.trained.typical_score)
+        sureness = min(sureness / self.trained.typical_sureness, 1)
+        sizes = relative_sizes(counted.boxes, counted.labels, self.steps.factors(self.frame_size, zoom), self.trained)
+        size = float(np.median(sizes)) if len(counted) else 1
+        return Look(zoom, found, whole, len(counted), sureness, weight * sureness**2, size)
+
+
+def weigh(scores: np.ndarray, threshold: float, typical_score: float) -> tuple[float, float]:
+    """The total weight of the boxes, and their mean weight over those that score at least half the threshold.
+
+    A box weighs from 0, at the count threshold, to 1, at the typical score of a training object.
+    """
+    weight = float(((scores - threshold) / max(typical_score - threshold, 1e-6)).clip(0, 1).sum())
+    return weight, weight / max(int((scores > threshold / 2).sum()), 1)
+
+
+def relative_sizes(boxes: np.ndarray, labels: np.ndarray, factors: np.ndarray, trained: TrainedScale) -> np.ndarray:
+    """Each box's size in the net's pixels, divided by the trained size of its class."""
+    return box_sizes(boxes * np.tile(factors, 2)) / np.array(trained.sizes)[labels - 1]
 
 
 def rounded(zoom: float) -> float:
-    """To one of four steps an octave, so that the net meets few input sizes."""
+    """The nearest of four steps in each doubling, so that the net meets few input sizes."""
     return 2 ** (round(4 * math.log2(zoom)) / 4)
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from repro.detection.zoom import CLEAR, CONVINCING, FEW, Look, Plan, close, rounded
+from repro.detection.zoom import CLEAR, DECISIVE, UNSURE, Look, Plan, close, rounded
 from repro.preprocessing import Preprocessing
 
 Size = tuple[int, int]
@@ -23,7 +23,7 @@ class History:
     trained_zoom: float | None
     zoom: float
     ideals: tuple[float, ...] = ()
-    blind: int = 0  # frames since one last showed objects clearly
+    unsure: int = 0  # frames since the net was last sure of what it saw
 
     @staticmethod
     def empty(steps: Preprocessing, size: Size) -> "History":
@@ -31,20 +31,21 @@ class History:
 
     @property
     def plan(self) -> Plan:
-        """While frames show nothing, ever fewer of them are searched: they may simply be empty."""
-        first = 8 if self.ideals else 1 if self.trained_zoom else 0
-        search = self.blind >= first and (self.blind.bit_count() <= 1 or self.blind % 64 == 0)
-        return Plan(self.zoom, trusted=not search)
+        """While the net stays unsure, ever fewer frames are searched: they may be empty, or simply hard."""
+        known = bool(self.trained_zoom or self.ideals)
+        due = self.unsure >= (4 if self.ideals else 0) and (self.unsure.bit_count() <= 1 or self.unsure % 64 == 0)
+        return Plan(self.zoom, likely=known or not due, search_if_unsure=due)
 
     def after(self, look: Look, spread: tuple[float, float]) -> "History":
-        if look.quality < CLEAR and (look.confident < FEW or not self.ideals):
-            return replace(self, blind=self.blind + 1)
-        jumped = look.quality >= CONVINCING and not close(look.zoom, self.zoom)
+        unsure = self.unsure + 1 if look.sureness < UNSURE else 0
+        if look.quality < CLEAR:
+            return replace(self, unsure=unsure)
+        jumped = look.quality >= DECISIVE and not close(look.zoom, self.zoom)
         ideals = (look.ideal,) if jumped else (*self.ideals, look.ideal)[-MEMORY:]
         ideal = statistics.median(ideals)
         if self.trained_zoom and spread[0] <= self.trained_zoom / ideal <= spread[1]:
-            return History(self.trained_zoom, self.trained_zoom, ideals)
-        return History(self.trained_zoom, self.zoom if close(self.zoom, ideal) else rounded(ideal), ideals)
+            return History(self.trained_zoom, self.trained_zoom, ideals, unsure)
+        return History(self.trained_zoom, self.zoom if close(self.zoom, ideal) else rounded(ideal), ideals, unsure)
 
 
 class Turn(NamedTuple):

@@ -12,7 +12,7 @@ from repro.recipe import Recipe
 
 
 def net_files(name: str, design: Design, recipe: Recipe, classes: Sequence[str], seed: int = 0) -> dict[str, str]:
-    """Each file's text by its name."""
+    """Build a net's four prototxt files, and return each one's text by its file name."""
     schedule = recipe.schedule
     solver = pb.SolverParameter(
         train_net="train.prototxt", max_iter=schedule.iterations, random_seed=seed, average_loss=10, **schedule.solver
@@ -43,7 +43,7 @@ def paper_files() -> dict[Path, str]:
 
 
 def net_of_folder(folder: Path) -> str:
-    """The name of the net that a folder of prototxt/ shows. The net is built from its name, so edits would be lost."""
+    """Return the net that a folder of prototxt/ shows. An edited folder is refused, as the net is built anew."""
     files = _files_at_paper(folder.name) if folder.name in NETS else {}
     if not files or any((folder / file).read_text(errors="replace") != text for file, text in files.items()):
         raise ReproError(f"{folder}: is an edited net, or one of your own; to train it, name its solver.prototxt")

@@ -1,13 +1,16 @@
 """From the blobs of a deploy net's output layer to boxes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
 from converters.formats import Message
+from converters.layers import DetectionRows
 from repro.data.dataset import Detections
+
+Run = Callable[[], Mapping[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,15 @@ class Output:
     """
 
     classes = 1  # without the background
+    variant: Message | None = None  # another definition of the net, which `read` may run on the same input
     min_votes: int | None = None  # the votes that a detection needs; None where the net does not vote
 
     def __init__(self, definition: Message, layer: Message, ours: bool) -> None:
         self.tops = list(layer.top)
 
-    def read(self, blobs: Mapping[str, Tensor], threshold: float) -> Found:
+    def read(self, blobs: Mapping[str, Tensor], threshold: float, run_variant: Run) -> Found:
         """One image's detections, with corners as fractions of the input. Those above `threshold` will be counted."""
-        return read_rows(blobs[self.tops[0]])
-
-
-def read_rows(blob: Tensor) -> Found:
-    _, labels, scores, *corners = blob.reshape(-1, 7).cpu().numpy().T
-    found = Found(np.stack(corners, 1), labels.astype(np.int64), scores, np.zeros(len(scores), np.int64))
-    return found[labels > 0]  # an image without detections has one row of -1
+        rows = DetectionRows.of(blobs[self.tops[0]].cpu())
+        labels = rows.label.long().numpy()
+        found = Found(rows.boxes.numpy(), labels, rows.score.numpy(), np.zeros_like(labels))
+        return found[labels > 0]  # an image without detections has one row of -1

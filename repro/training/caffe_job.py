@@ -29,7 +29,7 @@ def caffe_job(
     iterations: int | None,
     one_class: bool = False,
 ) -> Job:
-    """`dataset`, if given, takes the place of the LMDB that the nets name."""
+    """Make a job of the solver at `path`. `dataset`, if given, takes the place of the LMDB that its nets name."""
     solver, sources = read_prototxt(path, pb.SolverParameter()), list[Path]()
     dataset = dataset and with_large_images_cut(dataset)
     train_net_source(solver, path)  # raises unless the solver names exactly one
@@ -84,7 +84,7 @@ def caffe_job(
 
 
 def _set_length(solver: Message, iterations: int) -> None:
-    """Make it run for `iterations`, with its rate changing at the same shares of the run."""
+    """Make the solver run for `iterations`, with its rate changing at the same shares of the run."""
     steps = rescaled_steps(
         {field.name: value for field, value in solver.ListFields()}, solver.max_iter or iterations, iterations
     )
@@ -107,7 +107,7 @@ def _values(message: Message, field: str) -> list[Message | str]:
 
 
 def _anchored(source: Message | str, solver: Path, sources: list[Path]) -> Message:
-    """The net with its paths made absolute, so that its copy in a run folder finds them. Collects its data files."""
+    """Read a net, make its paths absolute so that a copy in a run folder works, and add its files to `sources`."""
     path, net = named_net(source, solver)
     for layer in net.layer:
         for param, field in (

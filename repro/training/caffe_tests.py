@@ -13,7 +13,7 @@ from repro.evaluation.average_precision import average_precision
 
 @torch.no_grad()
 def run_test_net(solver: Solver, definition: Message, index: int) -> Iterator[tuple[str, float]]:
-    """Each output's mean over test_iter batches, or for eval_type "detection" its mAP."""
+    """Yield each output's name with its mean over test_iter batches, or with its mAP for eval_type "detection"."""
     param = solver.param
     state = param.test_state[index] if index < len(param.test_state) else pb.NetState()
     level = state.level if state.HasField("level") else None

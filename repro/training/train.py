@@ -15,11 +15,10 @@ from converters import Solver
 from converters.files import is_clutter, write_atomically
 from repro import machine
 from repro.data.identity import image_keys
-from repro.detection.detector import Detector
 from repro.errors import ReproError
-from repro.evaluation.counting import best_count_threshold, calibration_samples
 from repro.recipe import SNAPSHOT_SECONDS
 from repro.run_folder import RunFolder
+from repro.training.calibration import calibrated
 from repro.training.feed import batch_feed
 from repro.training.job import Job
 from repro.training.snapshots import LogRow, latest_snapshot, read_log, resume, save_snapshot, write_log
@@ -130,15 +129,7 @@ def _diverged(run: RunFolder, solver: Solver) -> ReproError:
 def _finish(job: Job, run: RunFolder, solver: Solver, log: list[LogRow]) -> None:
     write_log(run, log)
     solver.net.save(run.weights)
-    info = job.info
-    if job.dataset and info.preprocessing:
-        samples = calibration_samples(job.dataset.train)
-        detector = Detector(
-            run.deploy, run.weights, info.preprocessing, info.classes, ours=bool(info.recipe), compute=job.compute
-        )
-        detector.seeks_zoom = False  # that needs the threshold, and these frames' zoom is known
-        found = detector.detect_all(samples)
-        info = replace(info, count_threshold=best_count_threshold(samples, found, job.dataset.protocol))
+    info = calibrated(job.info, run, job.dataset, job.compute) if job.dataset else job.info
     training = {
         "seconds": round(log[-1].seconds if log else 0, 1),
         "precision": solver.precision,

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import converters
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -20,6 +22,10 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("command", ["table", "train", "eval", "detect", "data", "bench", "render", "prototxt"])
 def test_help_shows_an_example(uav_repro, command):
     assert f"  uav-repro {command}" in uav_repro(command, "--help").stdout
+
+
+def test_version(uav_repro):
+    assert uav_repro("--version").stdout == f"uav-repro {converters.__version__}\n"
 
 
 def test_an_error_is_one_line():

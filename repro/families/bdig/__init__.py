@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import ClassVar
 
+from repro.anchors import MODIFYING_R, STANDARD
 from repro.families.bdig import modules
-from repro.families.bdig.anchors import MODIFYING_R, STANDARD
 from repro.families.bdig.net import Bdig
 from repro.families.family import register_family
 from repro.families.ssd.family import MultiBox

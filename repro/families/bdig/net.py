@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from converters.formats import Message
+from repro.anchors import SETTING_R, Level
 from repro.backbones.nets import vgg, vgg_conv, vgg_fc
 from repro.families.bdig import modules
-from repro.families.bdig.anchors import SETTING_R, Level
 from repro.families.family import Design
 from repro.families.ssd import multibox
 from repro.net_builder import NetBuilder
@@ -18,7 +18,7 @@ _FAINT = 0.05  # the starting gain of a branch that ends in a ReLU, which passes
 
 @dataclass(frozen=True)
 class Bdig(Design):
-    """The defaults give Setting-R."""
+    """RefineDet with any of BDIG-Net's modules. Without arguments it is the paper's baseline, Setting-R."""
 
     levels: tuple[Level, ...] = SETTING_R
     embed: tuple[str, ...] = ()  # the layers that the image pyramid is fused into
@@ -55,7 +55,7 @@ class Bdig(Design):
         return net.net
 
     def _features(self, net: NetBuilder, recipe: Recipe) -> dict[str, str]:
-        """The blob that stands for each backbone layer. A fused map feeds the rest of the backbone too."""
+        """Add the backbone, and return each layer's blob. Where a module is embedded, its output takes that place."""
         features: dict[str, str] = {}
 
         def tap(layer: str) -> str:

@@ -13,7 +13,7 @@ _MOSTLY_VISIBLE = pb.EmitConstraint(emit_type="MIN_OVERLAP", emit_overlap=0.3)
 
 
 class GanetCrops:
-    """What a GANetData layer describes. It is an `Augment`."""
+    """Cuts, rescales, flips and adds noise to a training image, as a GANetData layer describes."""
 
     def __init__(self, layer: Layer) -> None:
         values, self.param = settings(layer, "zoom", "negatives", "noise", "turns"), layer.proto.transform_param
@@ -45,7 +45,7 @@ class GanetCrops:
         return crop, rows
 
     def _place(self, span: np.ndarray, boxes: np.ndarray, rng: np.random.Generator, focus: int | None) -> np.ndarray:
-        """A window's top left corner: clear of all boxes for a negative crop, else round one box's centre."""
+        """Choose the crop's top left corner: clear of all boxes for a negative crop, or else around one box."""
         low, high = np.minimum(1 - span, 0), np.maximum(1 - span, 0)
         if not len(boxes) or rng.random() < self.negatives:
             starts = rng.uniform(low, high, (_NEGATIVE_TRIALS, 1, 2))
@@ -57,7 +57,7 @@ class GanetCrops:
 
 
 def add_noise(image: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
-    """a * image + (1 - a) * M + g, where M is black or white ("brightness") or a cloud ("perlin")."""
+    """Return a * image + (1 - a) * M + g, where M is black or white ("brightness") or a cloud ("perlin")."""
     share, offset = rng.uniform(0.5, 1), rng.uniform(-20, 20)
     veil = 255 * (perlin_noise(len(image), rng)[..., None] if kind == "perlin" else np.float32(rng.integers(2)))
     return (share * image + ((1 - share) * veil + offset)).clip(0, 255)

@@ -22,7 +22,7 @@ BACKGROUND_ATTENTION = ("early", "mixed", "late")
 
 @dataclass(frozen=True)
 class Ganet(Design):
-    """The defaults give the paper's baseline."""
+    """GANet with any of its modules. Without arguments it is the paper's baseline."""
 
     backbone: Literal["vgg16", "resnet50"] = "vgg16"
     merge: Literal["fpn", "se", "gc", "early", "mixed", "late"] = "fpn"
@@ -109,7 +109,7 @@ def _settings(**values: Any) -> dict[str, str]:
 
 
 def _gate(net: NetBuilder, name: str, x: str, vector: str) -> str:
-    """Weigh the channels of x by what two 1 x 1 convolutions make of a vector."""
+    """Multiply each channel of x by a gate in 0..1, which two 1 x 1 convolutions compute from `vector`."""
     channels = net.channels[x]
     hidden = net.conv_relu(f"{name}_fc1", vector, max(channels // 4, 8), 1)
     logit = net.conv(f"{name}_fc2", hidden, channels, 1, weight_filler=ZERO, bias_filler={"value": OPEN_GATE})

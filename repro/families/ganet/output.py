@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from converters.formats import Message
-from repro.families.output import Found, Output
+from repro.families.output import Found, Output, Run
 
 
 class VotingOutput(Output):
@@ -21,8 +21,8 @@ class VotingOutput(Output):
             self.min_votes = settings["kappa"]
             layer.python_param.param_str = json.dumps(settings | {"kappa": 0})
 
-    def read(self, blobs: Mapping[str, Tensor], threshold: float) -> Found:
-        found = super().read(blobs, threshold)
+    def read(self, blobs: Mapping[str, Tensor], threshold: float, run_variant: Run) -> Found:
+        found = super().read(blobs, threshold, run_variant)
         if self.min_votes is None:
             return found
         return replace(found, votes=blobs[self.tops[1]].cpu().numpy().astype(np.int64))

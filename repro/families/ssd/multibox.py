@@ -75,7 +75,7 @@ def _crop_samplers(images: Augmentation) -> list[dict[str, Any]]:
 
 
 def heads(net: NetBuilder, name: str, sources: Sequence[tuple[str, str, int]], classes: int) -> tuple[str, str]:
-    """Offsets and class scores for sources given as (name of the head, blob, anchors a cell)."""
+    """Add the layers that predict box offsets and class scores. A source is (name, blob, anchors in a cell)."""
     flat: dict[str, list[str]] = {"loc": [], "conf": []}
     for head, blob, anchors in sources:
         for kind, values in (("loc", 4), ("conf", classes)):

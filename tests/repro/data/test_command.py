@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import typer
 
+from repro.anchors import SETTING_R
 from repro.commands.data import data
+from repro.data.coverage import best_anchor_overlaps
 from repro.data.drawing import PALETTE, draw_boxes
 from repro.data.images import read_image
 from repro.errors import ReproError
 from repro.evaluation.overlap import ious
-from repro.families.bdig.anchors import SETTING_R
-from repro.families.bdig.coverage import best_anchor_overlaps
 from tests.repro.data.layouts import write, write_voc
 
 

@@ -12,9 +12,7 @@ import pytest
 import torch
 
 from repro import Detector, ReproError
-from repro.data.load import as_one_class
 from repro.detection.pipeline import parallel_map, prefetch
-from repro.evaluation.score import score
 
 
 def rows(path):
@@ -88,24 +86,11 @@ def test_a_caffe_deploy_net_with_its_weights(trained, small_voc, uav_repro, tmp_
         ["--scale", 1 / 64, "--labels", trained("bdig") / "labelmap.prototxt"],
     )
     uav_repro("detect", tmp_path / "deploy.prototxt", image, "--out", tmp_path / "a", "--threshold", 0.3, *options)
-    uav_repro("detect", trained("bdig"), image, "--out", tmp_path / "b", "--threshold", 0.3)
-    assert rows(tmp_path / "a/detections.csv") == rows(tmp_path / "b/detections.csv") != []
-
-
-def test_a_large_frame_is_tiled_at_the_trained_scale(trained, scenes):
-    parts, places = scenes.train[:9], [(320 * x, 320 * y) for y in range(3) for x in range(3)]
-    image = np.vstack([np.hstack([part.read() for part in parts[start : start + 3]]) for start in (0, 3, 6)])
-    boxes = np.vstack([part.boxes + place * 2 for part, place in zip(parts, places, strict=True)])
-    ones = np.ones(len(boxes), int)
-    mosaic = replace(parts[0], read=lambda: image, size=(960, 960), boxes=boxes, labels=ones, difficult=ones == 0)
-
-    def average_precision(samples, tile):
-        found = Detector.load(trained("bdig"), tile).detect_all(samples)
-        merged = [each._replace(labels=np.ones_like(each.labels)) for each in found]
-        return score(as_one_class(replace(scenes, test=samples)), merged)["metrics"]["map"]
-
-    assert average_precision([mosaic], tile=True) > 0.85 * average_precision(parts, tile=False)
-    assert average_precision([mosaic], tile=False) < 0.5 * average_precision(parts, tile=False)
+    own = Detector.load(trained("bdig"), zoom=1)
+    own.preprocessing = replace(own.preprocessing, resize=1)
+    found, expected = rows(tmp_path / "a/detections.csv"), own(image, 0.3)
+    assert [row["label"] for row in found] == [own.classes[label - 1] for label in expected.labels] != []
+    assert [float(row["x"]) for row in found] == pytest.approx(expected.boxes[:, 0], abs=0.01)
 
 
 @pytest.mark.parametrize("net", ["bdig", "ganet"])

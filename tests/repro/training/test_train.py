@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -33,7 +34,8 @@ def test_killed_runs_end_with_the_weights_of_an_unbroken_one(small_voc, tmp_path
     def start(name):
         options = ["--data", small_voc, "--profile", "demo", "--iterations", "40", "--snapshot-seconds", "0"]
         command = [sys.executable, "-m", "repro", "train", "bdig", *options, "--out", tmp_path / name]
-        return subprocess.Popen(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"})
+        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+        return subprocess.Popen(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, preexec_fn=heed_ctrl_c)
 
     broken, whole = RunFolder(tmp_path / "broken"), start("whole")
     for iteration, delay, stop in ((2, 0, signal.SIGKILL), (11, 0.013, signal.SIGINT), (23, 0.031, signal.SIGKILL)):
@@ -255,6 +257,17 @@ def test_a_stored_run_folder_of_format_1_opens(scenes):
     detector = Detector.load(run.path)
     assert (detector.classes, detector.preprocessing.scale, len(read_log(run))) == (("vehicle",), 1 / 64, 25)
     assert detector(scenes.test[0].read(), threshold=0).boxes.shape[1] == 4
+
+
+def test_the_command_that_began_a_run_of_format_1_goes_on_with_its_nets(scenes, tmp_path):
+    run = RunFolder(shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "run"))
+    same = Setup(scenes, "demo", changes={"iterations": 25}).job("ganet-baseline", 0)
+    stored = json.loads(run.info_file.read_text()) | {"training": {}}
+    stored["settings"]["fingerprint"] = same.info.settings["fingerprint"]
+    run.info_file.write_text(json.dumps(stored))
+    net = (run.path / "train.prototxt").read_text()
+    train(same, run)
+    assert run.finished and run.read_info().key == stored["key"] and (run.path / "train.prototxt").read_text() == net
 
 
 def test_a_training_split_without_boxes_is_named(small_voc, uav_repro, tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from repro.families.bdig.anchors import SETTING_R, Level
+from repro.anchors import SETTING_R, Level
 
 MATCH = 0.5  # the IoU from which MultiBoxLoss takes an anchor as a positive
 

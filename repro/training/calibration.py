@@ -1,0 +1,48 @@
+"""What a finished run learns about its own detections, from training images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from repro.data.dataset import Dataset, Detections, Sample
+from repro.detection.detector import Detector
+from repro.detection.zoom import relative_sizes, weigh
+from repro.evaluation.counting import best_count_threshold, calibration_samples
+from repro.machine import Compute
+from repro.preprocessing import Preprocessing
+from repro.run_folder import RunFolder, RunInfo
+from repro.training.scale import LEAST_SPREAD
+
+
+def calibrated(info: RunInfo, run: RunFolder, dataset: Dataset, compute: Compute) -> RunInfo:
+    """`info` with the count threshold, and with what the search for a zoom compares other footage with."""
+    if not (steps := info.preprocessing):
+        return info
+    detector = Detector(run.deploy, run.weights, steps, info.classes, ours=bool(info.recipe), compute=compute)
+    detector.seeks_zoom = False  # the search needs the threshold, and these frames' zoom is known
+    samples = calibration_samples(dataset.train)
+    found = detector.detect_all(samples)
+    threshold = best_count_threshold(samples, found, dataset.protocol)
+    return replace(info, preprocessing=_as_detected(steps, samples, found, threshold), count_threshold=threshold)
+
+
+def _as_detected(
+    steps: Preprocessing, samples: Sequence[Sample], found: Sequence[Detections], threshold: float
+) -> Preprocessing:
+    """A net is surer of large objects, so the boxes that it counts are on the whole larger than the labelled ones."""
+    scores = np.concatenate([each.scores for each in found])
+    if not steps.trained or not (counted := scores > threshold).any():
+        return steps
+    factors = (steps.factors(sample.size, steps.trained_zoom(sample.size) or 1) for sample in samples)
+    sizes = [relative_sizes(*each[:2], factor, steps.trained) for each, factor in zip(found, factors, strict=True)]
+    larger, typical = float(np.median(np.concatenate(sizes)[counted])), float(np.median(scores[counted]))
+    low, high = steps.trained.spread
+    trained = replace(
+        steps.trained,
+        sizes=tuple(round(size * larger, 2) for size in steps.trained.sizes),
+        spread=(min(round(low / larger, 3), low), max(round(high / larger, 3), LEAST_SPREAD[1])),
+        typical_score=typical,
+        typical_sureness=max(weigh(scores, threshold, typical)[1], 0.01),
+    )
+    return replace(steps, trained=trained)
