@@ -18,7 +18,7 @@ def random_layers(rng, shapes, top):
     """One layer, or a few that often come together, on the latest blobs."""
     n, choice = rng.randint, rng.choice
     x, other = choice(list(shapes)[-2:]), choice(list(shapes))
-    channels, width = shapes[x][1], choice([1, 3, 8, 16, 16, 20, 32, 48, 70, 144])
+    channels, width = shapes[x][1], choice([1, 3, 8, 16, 16, 20, 32, 48, 70, 100, 144])
     taps = choice([1, 3, 3, 3, 5])
     same = f"kernel_size: {taps} pad: {taps // 2}"
     window = f"kernel_h: {n(1, 4)} kernel_w: {n(1, 4)} stride: {n(1, 3)} pad_h: {n(0, 2)} pad_w: {n(0, 2)}"

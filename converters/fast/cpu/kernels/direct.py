@@ -45,6 +45,11 @@ class _Taps(NamedTuple):
     column_dilation: Value
 
 
+def _block_pixels(vectors: int) -> int:
+    """Return the pixels whose sums are in the registers at once. The addresses of more would not fit them."""
+    return min(block_rows(vectors), 8)
+
+
 def _list_pixels(code: Code, first: Value, count: Value, images: list[Images]) -> None:
     """Write the addresses of `count` output pixels in each of three images to a table in the scratch memory."""
     height, width = images[1].height, images[1].width
@@ -120,7 +125,7 @@ def _convolve(
     shares: Value,
 ) -> None:
     """A task is a block of pixels, which may run over the ends of rows, and one of `shares` parts of the outputs."""
-    lanes, panel, rows = code.lanes, vectors * code.lanes, block_rows(vectors)
+    lanes, panel, rows = code.lanes, vectors * code.lanes, _block_pixels(vectors)
     matrices = FilterLayout(taps.rows * taps.columns, x.channels, code.integer(panel), spaced=False)
     first_pixel = code.task // shares * block
     count = (y.batch * y.height * y.width - first_pixel).at_most(block)
@@ -153,11 +158,6 @@ def _convolve(
                 )
 
 
-def _short_block(vectors: int) -> int:
-    """Return the pixels in a block of `_convolve_rows`. The addresses of more would not fit the registers."""
-    return min(block_rows(vectors), 8)
-
-
 @Kernel
 def _convolve_rows(
     code: Code,
@@ -171,7 +171,7 @@ def _convolve_rows(
     taps: _Taps,
 ) -> None:
     """A task is some rows. With filters so small that they stay in the first-level cache, this has less overhead."""
-    panel, rows = vectors * code.lanes, _short_block(vectors)
+    panel, rows = vectors * code.lanes, _block_pixels(vectors)
     matrices = FilterLayout(taps.rows * taps.columns, x.channels, code.integer(panel), spaced=False)
     for image, row in code.rows(y):
         for start in code.loop(y.width, rows):
@@ -212,10 +212,12 @@ def convolve(schedule: Schedule, x: Image, filters: Filters, y: Image, window: W
     if all(window.kernel):  # a phase of a deconvolution may have no taps
         x, window = _rows_as_taps(framed(schedule, x, window.pad, window.reach(y.size)), window)
     inputs, vectors, width = x.channels, panel_vectors(y.channels), y.shape[3]
-    rows, unroll = block_rows(vectors), next(unroll for unroll in (4, 3, 1) if inputs % unroll == 0)
+    rows = _block_pixels(vectors)
+    # With that many sums, a longer loop body makes LLVM spill registers.
+    unroll = next(unroll for unroll in ((2, 1) if rows * vectors > 16 else (4, 3, 1)) if inputs % unroll == 0)
     taps = _Taps(*window.kernel, *window.stride, *window.dilation)  # type: ignore[arg-type]
     arguments: dict[str, Any] = {"x": x, "y": y, "filters": filters.values, "epilogue": epilogue, "taps": taps}
-    if filters.values.size <= _SMALL_FILTERS and round_up(width, _short_block(vectors)) <= 1.1 * width:
+    if filters.values.size <= _SMALL_FILTERS and round_up(width, rows) <= 1.1 * width:
         schedule.launch(_convolve_rows, vectors, unroll, tasks=memory.row_tasks(y.shape), **arguments)
         return
     pixels, panels = y.shape[0] * y.shape[2] * width, ceil_divide(y.channels, vectors * machine.lanes())

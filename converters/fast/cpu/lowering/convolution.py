@@ -21,6 +21,7 @@ from converters.fast.cpu.kernels.direct import Window
 from converters.fast.cpu.kernels.epilogue import NO_EPILOGUE, Epilogue
 from converters.fast.cpu.kernels.inner_product import inner_product as single_inner_product
 from converters.fast.cpu.kernels.packing import Filters
+from converters.fast.cpu.kernels.products import panel_vectors
 from converters.fast.cpu.kernels.schemes import Scheme
 from converters.fast.cpu.kernels.schemes import winograd as winograd_scheme
 from converters.fast.cpu.kernels.tiles import tiles_along
@@ -97,11 +98,17 @@ def _convolve(
 ) -> None:
     """Convolve x into y with weights of (outputs, inputs, H, W), or if `swapped` of (inputs, outputs, H, W)."""
     scheme = choose_scheme(window, x.channels, y.shape, builder.training)
-    filters = builder.filters(weight, scheme, swapped)
     if scheme:
+        filters = builder.filters(weight, scheme, swapped)
         winograd.convolve(builder, x, filters, y, window.pad, window.dilation[0], epilogue)
-    else:
-        direct.convolve(builder, x, filters, y, window, epilogue)
+        return
+    # Panels of one vector are slow, so such a number of vectors is cut into pairs and a last three.
+    vectors, parts = ceil_divide(y.channels, machine.lanes()), [slice(None)]
+    if vectors > 3 and panel_vectors(y.channels) == 1:
+        parts = [slice(cut := (vectors - 3) * machine.lanes()), slice(cut, None)]
+    for outputs in parts:
+        filters = builder.filters(weight[:, outputs] if swapped else weight[outputs], None, swapped)
+        direct.convolve(builder, x, filters, y[:, outputs], window, epilogue.part(outputs))
 
 
 def _deconvolve(builder: Builder, x: Image, weight: Image, y: Image, window: Window, epilogue: Epilogue) -> None:
