@@ -3,7 +3,6 @@
 A head's map is (N, A (5 + classes), H, W). For each of A anchors it holds x, y, w, h, objectness and the classes.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -62,10 +61,12 @@ class YoloOutput(nn.Module):
     Gives a blob of `DetectionRows`, whose labels count from 1. YOLOv2 takes a `softmax` of the classes, v3 a sigmoid.
     """
 
-    def __init__(self, anchors: tuple[Anchors, ...], softmax: bool, min_score: float, nms_threshold: float) -> None:
+    ranked = True
+
+    def __init__(self, anchors: tuple[Anchors, ...], softmax: bool, floor: float, nms_threshold: float) -> None:
         super().__init__()
-        self.anchors, self.softmax, self.min_score = anchors, softmax, min_score
-        self.suppression = Suppression(nms_threshold)
+        self.anchors, self.softmax = anchors, softmax
+        self.suppression = Suppression(nms_threshold, floor=floor, ranked=self.ranked)
 
     def candidates(self, head: Tensor, anchors: Anchors) -> Tensor:
         """(N, H W A, 6): class, score and centred box. Only the best class counts: NMS would remove the rest."""
@@ -77,9 +78,7 @@ class YoloOutput(nn.Module):
 
     def select(self, labels: Tensor, scores: Tensor, boxes: Tensor) -> DetectionRows:
         boxes = corners_of(boxes)
-        passing = scores >= self.min_score if self.softmax else scores > self.min_score
-        image, index = self.suppression(boxes, scores.masked_fill(~passing, -math.inf))
-        return self.rows(image, index, labels + 1, scores, boxes)
+        return self.rows(*self.suppression(boxes, scores), labels + 1, scores, boxes)
 
     def rows(self, image: Tensor, index: Tensor, *columns: Tensor) -> DetectionRows:
         kept = image * columns[0].shape[1] + index
@@ -97,9 +96,10 @@ class RasterYoloOutput(YoloOutput):
     It does not sort by score: of two boxes that overlap, it keeps the one from the earlier cell.
     """
 
+    ranked = False
+
     def select(self, labels: Tensor, scores: Tensor, boxes: Tensor) -> DetectionRows:
-        priority = torch.where(scores >= self.min_score, torch.zeros_like(scores), -math.inf)
-        return self.rows(*self.suppression(corners_of(boxes).clamp(0, 1), priority), labels, scores, boxes)
+        return self.rows(*self.suppression(corners_of(boxes).clamp(0, 1), scores), labels, scores, boxes)
 
 
 @register_layer("Reorg", note="From YOLOv2.")
@@ -131,11 +131,16 @@ def _output(
 ) -> Translation:
     require_heads(layer, len(anchors), len(anchors[0]), param.num_classes)
     layer.require(0 < param.nms_threshold <= 1, "nms_threshold must be above 0 and at most 1")
-    # These layers also suppress at an IoU that equals the threshold.
-    threshold = float(np.nextafter(np.float32(param.nms_threshold), np.float32(0)))
-    build = partial(kind, anchors, softmax=softmax, min_score=min_score, nms_threshold=threshold)
-    traits = {"any_image_size": True, "fixed_size_tops": True, "discrete": True}
-    return Translation(build, [(1, 1, 1, 7)], onnx_form=with_onnx_suppression, **traits)  # type: ignore[arg-type]
+    # These layers suppress at an IoU that equals the threshold too, and YOLOv2 keeps a score that equals its own.
+    floor = _just_below(min_score) if softmax else min_score
+    build = partial(kind, anchors, softmax=softmax, floor=floor, nms_threshold=_just_below(param.nms_threshold))
+    return Translation(
+        build, [(1, 1, 1, 7)], onnx_form=with_onnx_suppression, any_image_size=True, fixed_size_tops=True, discrete=True
+    )
+
+
+def _just_below(value: float) -> float:
+    return float(np.nextafter(np.float32(value), np.float32(-np.inf)))
 
 
 @register_layer("YoloDetectionOutput", bottoms=(1, 2), note="YOLOv2's boxes, from MobileNet-YOLO.")
