@@ -153,6 +153,7 @@ def prototxt2torch(
 
 def main() -> None:
     tune_for_command()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names may be in any script
     app()
 
 
