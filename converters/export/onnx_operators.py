@@ -30,8 +30,9 @@ def _per_axis(x: Tensor, sizes: Any) -> list[int]:
 
 
 def _window(x: Tensor, stride: Any, padding: Any, **sizes: Any) -> dict[str, Any]:
-    sizes = {name: _per_axis(x, size) for name, size in sizes.items()}
-    return {"strides": _per_axis(x, stride), "pads": _per_axis(x, padding) * 2, **sizes}
+    """The attributes of a convolution or pooling. They must be constants, even where they were taken from a shape."""
+    sizes |= {"strides": stride, "pads": padding}
+    return {name: list(map(int, _per_axis(x, size))) * (2 if name == "pads" else 1) for name, size in sizes.items()}
 
 
 def _binary(operator: str, swapped: bool = False) -> Callable[..., str]:
@@ -198,8 +199,9 @@ for _name in ("Add", "Sub", "Mul", "Div", "Pow"):
     rule(_name.lower(), _binary(_name))
     rule(f"r{_name.lower()}", _binary(_name, swapped=True))
 _BINARY = {"and": "And", "or": "Or", "eq": "Equal", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less"}
-_BINARY |= {"le": "LessOrEqual", "maximum": "Max", "minimum": "Min", "remainder": "Mod"}
+_BINARY |= {"le": "LessOrEqual", "maximum": "Max", "minimum": "Min"}
 RULES |= {name: _binary(operator) for name, operator in _BINARY.items()}
+rule("remainder", lambda g, y, a, b: None if y.is_floating_point() else g.add("Mod", a, b))
 rule("invert", _unary("Not"))
 rule("ne", lambda g, *operands: g.add("Not", RULES["eq"](g, *operands)))
 rule(
@@ -211,7 +213,7 @@ rule("rsqrt", lambda g, y, x: g.add("Reciprocal", g.add("Sqrt", x)))
 rule("clamp", _clip)
 rule("where", _where)
 rule("masked_fill", lambda g, y, x, mask, value: _where(g, y, mask, value, x))
-rule("to float double long bool detach clone contiguous", lambda g, y, x, *_, **__: g.value(x, y.dtype))
+rule("to type_as float double long bool data detach clone contiguous", lambda g, y, x, *_, **__: g.value(x, y.dtype))
 
 rule("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d", _convolution)
 rule("max_pool2d max_pool3d max_pool2d_with_indices", _max_pool)
@@ -249,6 +251,7 @@ rule("getitem", _index)
 rule("narrow", _narrow)
 rule("flip", lambda g, y, x, dim: g.add("Slice", x, [-1], [-END], [dim], [-1]) if isinstance(dim, int) else None)
 rule("split", _split)
+rule("chunk", lambda g, y, x, chunks, dim=0: _split(g, y, x, None, dim))
 rule("unbind", lambda g, y, x, dim=0: [g.add("Gather", x, index, axis=dim) for index in range(len(y))])
 rule("cat", lambda g, y, parts, dim=0: g.add("Concat", *(g.value(x, y.dtype) for x in parts), axis=dim))
 rule("stack", _stack)
@@ -266,6 +269,8 @@ rule(
 rule("zeros", lambda g, y, *sizes, **_: _filled(g, y, _listed(*sizes), 0))
 rule("ones", lambda g, y, *sizes, **_: _filled(g, y, _listed(*sizes), 1))
 rule("new_zeros", lambda g, y, x, *sizes, **_: _filled(g, y, _listed(*sizes), 0))
+rule("new_ones", lambda g, y, x, *sizes, **_: _filled(g, y, _listed(*sizes), 1))
+rule("full", lambda g, y, size, fill_value, **_: _filled(g, y, size, fill_value))
 rule("zeros_like", lambda g, y, x, **_: _filled(g, y, g.add("Shape", x), 0))
 rule("ones_like", lambda g, y, x, **_: _filled(g, y, g.add("Shape", x), 1))
 rule("full_like", lambda g, y, x, fill_value, **_: _filled(g, y, g.add("Shape", x), fill_value))

@@ -5,6 +5,7 @@ onnx_operators.py has no rule for.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -39,7 +40,10 @@ def trace(
         _entry(name, x, [free_axes.get(name, {}).get(axis, size) for axis, size in enumerate(x.shape)])
         for name, x in samples.items()
     ]
-    with torch.no_grad(), _Recorder(graph, any(free_axes.values())):
+    with (
+        torch.no_grad(),
+        _Recorder(graph, {samples[name].shape[axis] for name, axes in free_axes.items() for axis in axes}),
+    ):
         results = function(*inputs)
     graph.nodes += [onnx.helper.make_node("Identity", [graph.value(y)], [name]) for name, y in results.items()]
     return graph.model(entries, [_entry(name, y, [None] * y.ndim) for name, y in results.items()])
@@ -59,14 +63,25 @@ def _tensors(nested: Any) -> Iterator[Tensor]:
 
 def _substituted(nested: Any, substitutes: Mapping[Tensor, Any]) -> Any:
     if isinstance(nested, tuple | list):
-        return type(nested)([_substituted(part, substitutes) for part in nested])
+        return (list if isinstance(nested, list) else tuple)(_substituted(part, substitutes) for part in nested)
     return substitutes.get(nested, nested) if isinstance(nested, Tensor) else nested
 
 
+class _Shape(tuple):
+    """Like torch.Size, but it can hold traced sizes."""
+
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        return _Shape(part) if isinstance(index, slice) else part
+
+    def numel(self) -> Any:
+        return math.prod(self)
+
+
 class _Recorder(TorchFunctionMode):
-    def __init__(self, graph: OnnxGraph, traces_sizes: bool) -> None:
+    def __init__(self, graph: OnnxGraph, free_lengths: set[int]) -> None:
         super().__init__()
-        self.graph, self.traces_sizes = graph, traces_sizes
+        self.graph, self.free_lengths = graph, free_lengths  # of the samples' free axes
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         graph, kwargs = self.graph, kwargs or {}
@@ -81,7 +96,7 @@ class _Recorder(TorchFunctionMode):
             operands.append(args[0])
         result = func(*args, **kwargs)
         if name in ("shape", "size", "numel"):
-            return self._sizes(name, result, *args, **kwargs) if self.traces_sizes else result
+            return self._sizes(name, result, *args, **kwargs) if self.free_lengths else result
         outputs = [args[0]] if name == "setitem" else list(_tensors(result))
         if not outputs:
             if name in _VALUE_READERS and not graph.sizes.issuperset(graph.names[x] for x in operands):
@@ -91,19 +106,22 @@ class _Recorder(TorchFunctionMode):
             call = _signature(RULES[name]).bind(graph, result, *args, **kwargs)
         except (KeyError, TypeError):
             call = None
-        names = (call and RULES[name](*call.args, **call.kwargs)) or _export_call(graph, func, args, kwargs, operands)
+        names = call and RULES[name](*call.args, **call.kwargs)
+        names = names or _export_call(graph, func, args, kwargs, operands, self.free_lengths)
         graph.names.update(zip(outputs, [names] if isinstance(names, str) else names, strict=True))
         return result
 
     def _sizes(self, name: str, result: Any, x: Tensor, dim: int | None = None) -> Any:
         if isinstance(result, tuple):
-            return tuple(self._sizes(name, size, x, axis) for axis, size in enumerate(result))
+            return _Shape(self._sizes(name, size, x, axis) for axis, size in enumerate(result))
         size, add = torch.tensor(result), self.graph.add
         self.graph.names[size] = add("Size", x) if name == "numel" else add("Gather", add("Shape", x), dim)
         return size
 
 
-def _export_call(graph: OnnxGraph, func: Any, args: Any, kwargs: Any, operands: list[Tensor]) -> list[str]:
+def _export_call(
+    graph: OnnxGraph, func: Any, args: Any, kwargs: Any, operands: list[Tensor], free_lengths: set[int]
+) -> list[str]:
     """Have torch's exporter translate one call, and copy its nodes into the graph."""
     sizes = {x: x.item() for x in operands if graph.names[x] in graph.sizes and not x.ndim}
     operands = [x for x in dict.fromkeys(operands) if x not in sizes]
@@ -115,9 +133,14 @@ def _export_call(graph: OnnxGraph, func: Any, args: Any, kwargs: Any, operands: 
             result = func(*own, **{key: _substituted(value, substitutes) for key, value in kwargs.items()})
             return [own[0]] if result is None else list(_tensors(result))
 
-    free = [dict.fromkeys(range(x.ndim), torch.export.Dim.AUTO) for x in operands]
-    program = torch.onnx.export(Call().eval(), (operands,), dynamic_shapes=(free,), opset_version=OPSET, verbose=False)
-    assert program is not None
+    def export(is_free: Callable[[int], bool]) -> Any:
+        free = [{axis: torch.export.Dim.AUTO for axis, n in enumerate(x.shape) if is_free(n)} for x in operands]
+        return torch.onnx.export(Call().eval(), (operands,), dynamic_shapes=(free,), opset_version=OPSET, verbose=False)
+
+    try:
+        program = export(lambda length: bool(free_lengths))
+    except Exception:  # some functions need most sizes fixed; torch's exporter has no one type for its errors
+        program = export(lambda length: length in free_lengths)
     part = onnx.compose.add_prefix_graph(program.model_proto.graph, graph.new_name(func.__name__))
     for entry, x in zip(part.input, operands, strict=True):
         graph.nodes.append(onnx.helper.make_node("Identity", [graph.value(x)], [entry.name]))

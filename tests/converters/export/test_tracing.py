@@ -8,6 +8,7 @@ from torch.nn import functional
 from converters.export import tracing
 from tests.converters.support import assert_matches, run_onnx
 
+LSTM = torch.nn.LSTM(6, 3, batch_first=True)
 CONSTANT = torch.linspace(-1, 1, 4 * 4 * 9).reshape(4, 4, 3, 3)
 
 
@@ -35,11 +36,14 @@ WITH_RULES = {
     "transposed": lambda x: functional.conv_transpose2d(x, CONSTANT, None, 2, 1, 1, 1, 1),
     "expanding": lambda x: x.mean((2, 3), keepdim=True).expand(-1, -1, 2, x.shape[3]),
     "in place": in_place,
+    "a window from a shape": lambda x: functional.avg_pool2d(x, x.shape[2:]).reshape(-1, x.shape[1:2].numel()),
+    "filling": lambda x: x.data.chunk(2, 1)[1] + torch.full((x.shape[0], 1, 1, 1), 2.0) * x.new_ones(x.shape[3]),
 }
 WITHOUT_RULES = {
     "functions": lambda x: functional.gelu(x).cumsum(1) + torch.add(x, x, alpha=2),
     "options": lambda x: functional.pad(x, (1, 1, 1, 1), "reflect").max() + functional.conv2d(x, CONSTANT, padding=1),
     "assignment": assigned,
+    "fixed sizes": lambda x: LSTM(x[:, 0] % 0.7)[0].detach(),
 }
 
 
