@@ -71,6 +71,7 @@ def test_names_stay_text():
     assert csv_text([["=1+1", -2, "a,b"]]) == '\'=1+1,-2,"a,b"\n'
 
 
+@pytest.mark.slow
 def test_a_table_from_shards_reuses_rows_and_keeps_other_sections(uav_repro, small_voc, tmp_path):
     def run(table, results, *options, data=small_voc):
         folders = ["--runs", tmp_path / "runs", "--results", tmp_path / results]

@@ -50,6 +50,7 @@ def test_workers_give_the_same_batches_as_bytes(feed_of, name, count):
     assert multiprocessing.active_children() == others
 
 
+@pytest.mark.slow
 def test_training_goes_on_when_workers_die_or_hang(feed_of, monkeypatch):
     feed = feed_of("bdig", 2)
     assert_same(feed, [0])
@@ -84,6 +85,7 @@ print(feed.workers, feed.pool.take(pinned=False)[0].dtype)
 """
 
 
+@pytest.mark.slow
 def test_a_dev_shm_smaller_than_one_batch(feed_of):
     # The tmpfs is mounted in a namespace of this command's own.
     private = ["unshare", "--mount", "--propagation", "private", "sh", "-c"]
