@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from converters.fast.cpu.multibox_loss import NativeMultiBoxLoss
+from converters.fast.cpu.kernels.matching import match_boxes
 from converters.fast.cpu.partition import use_native_kernels
 from converters.fast.cpu.runner import kernels_work
 from converters.fast.cuda.checked import CheckedTraining
@@ -29,7 +29,7 @@ def _compile_losses(plan: Plan, options: Mapping[str, Any]) -> set[str]:
         if type(layer := step.operation) is MultiBoxLoss and not layer.ignore_cross_boundary and kernels_work():
             # Outside the CUDA graph, which cannot wait for the host's matching.
             rest = Compiled(StaticMultiBoxLoss(**asdict(layer)), **{**options, "mode": None})
-            step.operation = HostMatchedLoss(NativeMultiBoxLoss(**asdict(layer)), rest)
+            step.operation = HostMatchedLoss(layer, match_boxes, rest)
             labels.add(step.reads[3])
             other_uses.update(step.reads[:3] + step.reads[4:])
         else:

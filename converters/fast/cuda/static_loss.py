@@ -18,9 +18,10 @@ from converters.layers.multibox_loss import MultiBoxLoss
 
 @dataclass(eq=False)
 class HostMatchedLoss:
-    """Takes the bottoms of a MultiBoxLoss. `layer` matches on the host, and `rest` is its `StaticMultiBoxLoss`."""
+    """Takes the bottoms of a MultiBoxLoss. `match` runs on the host, and `rest` is the `StaticMultiBoxLoss`."""
 
     layer: MultiBoxLoss
+    match: Callable[[Tensor, Tensor, float | None], tuple[Tensor, Tensor]]  # from boxes, anchors and the threshold
     rest: Callable[..., Tensor]
 
     def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor, labels: Tensor, *arm: Tensor) -> Tensor:
@@ -28,7 +29,8 @@ class HostMatchedLoss:
             boxes, classes = pad_labels(labels.float().cpu(), len(loc), self.layer.use_difficult)
             anchors, variances = split_priors(priors)
             anchors = self.layer.refine(anchors, variances, arm)
-            matches, best_overlap = (x.to(loc.device) for x in self.layer.match(boxes, anchors.cpu()))
+            on_host = self.match(boxes, anchors.cpu(), self.layer.overlap_threshold)
+            matches, best_overlap = (x.to(loc.device) for x in on_host)
             table = torch.cat([boxes, classes[..., None]], -1).to(loc.device)
             matched = table.gather(1, matches.clamp(min=0)[..., None].expand(-1, -1, 5))
         return self.rest(loc, conf, anchors, variances, matched, matches >= 0, best_overlap, *arm[:1])

@@ -12,10 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from converters import CaffeError, Net, Solver
 from converters.fast import training
+from converters.fast.cpu.kernels.matching import match_boxes
 from converters.fast.cuda import replay
 from converters.fast.cuda.static_loss import HostMatchedLoss, StaticMultiBoxLoss
 from converters.fast.inference import TunedNet
 from converters.fast.passes.fusion import Convolution
+from converters.layers.boxes import pairwise_iou
+from converters.layers.matching import match_priors, pad_labels
 from converters.layers.multibox_loss import MultiBoxLoss
 from converters.net import true_float32
 
@@ -75,6 +78,18 @@ def crowd(count, images):
     rows[:, 0], rows[:, 1] = np.arange(count) * images // count, 1
     rows[:, 3:7] = np.hstack([starts, starts + rng.uniform(0.01, 0.05, (count, 2))])
     return rows[None, None]
+
+
+@pytest.mark.parametrize("threshold", [0.5, None])
+@pytest.mark.parametrize("count", [2, 300, 1000])
+def test_the_host_matches_every_box_of_a_crowd_as_the_plain_layer_does(count, threshold):
+    boxes, _ = pad_labels(torch.from_numpy(crowd(count, 2)), 3, True)  # the last image has none
+    cells = torch.cartesian_prod(*[torch.arange(23) / 32] * 2)
+    priors = torch.cat([torch.cat([cells - half, cells + half], 1) for half in (1 / 8, 1 / 4, 1 / 2)])  # full of ties
+    for anchors in (priors, priors + torch.rand(3, len(priors), 4) / 64):
+        found = match_boxes(boxes, anchors, threshold)
+        torch.testing.assert_close(found, match_priors(pairwise_iou(boxes, anchors), threshold), rtol=0, atol=0)
+        assert sum(len(row[row >= 0].unique()) for row in found[0]) == count
 
 
 def test_crowded_labels_match_as_on_the_cpu_and_compile_nothing_new():
@@ -200,7 +215,9 @@ def test_static_loss_is_the_plain_one(name, close):
         loc, conf, priors, labels, *arm = (blob.detach() for blob in net.run(inputs, node.bottoms).values())
         learned = [loc.requires_grad_(), conf.requires_grad_()]
         expected = node.module(*learned, priors, labels, *arm)
-        static = HostMatchedLoss(node.module, StaticMultiBoxLoss(**asdict(node.module)))
+        if node.module.ignore_cross_boundary:
+            pytest.skip("this loss stays the plain one")
+        static = HostMatchedLoss(node.module, match_boxes, StaticMultiBoxLoss(**asdict(node.module)))
         loss = static(*(x.to(DEVICE) for x in (*learned, priors, labels, *arm)))
         close(loss, expected, 1e-5)
         for pair in zip(torch.autograd.grad(loss, learned), torch.autograd.grad(expected, learned), strict=True):
