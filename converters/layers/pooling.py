@@ -33,7 +33,8 @@ def pool(x: Tensor, method: str, kernel: Sizes, stride: Sizes, pad: Sizes, ceil:
     # The divisor counts the declared padding, but not what the last window overhangs beyond it.
     counted = torch.ones((), dtype=x.dtype, device=x.device)
     for o, s, k, n, p in axes:
-        counted = counted[..., None] * counted.new_tensor([min(k, n + 2 * p - i * s) / k for i in range(o)])
+        spans = (n + 2 * p - s * torch.arange(o, device=x.device)).clamp(max=k)  # a CUDA graph cannot upload a list
+        counted = counted[..., None] * (spans.to(x.dtype) / k)
     average_pool = nn.functional.avg_pool2d if len(size) == 2 else nn.functional.avg_pool3d
     return average_pool(nn.functional.pad(x, margins), kernel, stride) / counted
 
