@@ -16,12 +16,25 @@ from converters.fast.cpu.machine import LINE
 Axes: TypeAlias = tuple[int, ...]  # one number each for the batch, channels, rows and columns
 
 
-def floats(count: int) -> Tensor:
-    """Allocate zeros that start on a cache line. From 4 MB on NumPy asks for huge pages, which torch does not."""
+def _aligned(count: int) -> np.ndarray:
+    """Allocate floats that start on a cache line. From 4 MB on NumPy asks for huge pages, which torch does not."""
     memory = np.empty(count + LINE, np.float32)
     start = -memory.ctypes.data // 4 % LINE
-    memory.fill(0)  # stray denormal numbers in unused lanes would be slow
-    return torch.from_numpy(memory[start : start + count])
+    return memory[start : start + count]
+
+
+def floats(count: int) -> Tensor:
+    """Allocate zeros. Stray denormal numbers in the lanes that nothing writes would be slow."""
+    memory = _aligned(count)
+    memory.fill(0)
+    return torch.from_numpy(memory)
+
+
+def result(shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+    """Allocate an uninitialised tensor without gaps. A large one gets huge pages, which take far fewer faults."""
+    if (count := math.prod(shape)) < 1 << 20 or not all(strides):
+        return torch.empty_strided(shape, strides, dtype=torch.float32, device="cpu")
+    return torch.from_numpy(np.lib.stride_tricks.as_strided(_aligned(count), shape, [4 * n for n in strides]))
 
 
 @dataclass(eq=False, slots=True)

@@ -39,7 +39,7 @@ class _Layout(NamedTuple):
         return schedule.argument((*self.shape, 1, 1)[:4], (*self.strides, 0, 0)[:4])
 
     def new(self) -> Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=torch.float32, device="cpu")
+        return memory.result(self.shape, self.strides)
 
 
 def _layouts(tensors: Sequence[Tensor], differentiable: bool) -> tuple[Any, ...]:
@@ -138,7 +138,7 @@ class _Differentiated(torch.autograd.Function):
         if workspace is None:
             raise RuntimeError("the tuned path overwrites its activations going backward, so it can do that only once")
         given = [_laid_out(x, top) for x, top in zip(arriving, compiled.tops, strict=True) if top.requires_grad]
-        flat = torch.empty(compiled.flat_size, dtype=torch.float32)
+        flat = memory.result([compiled.flat_size], [1])
         of_bottoms = [layout and layout.new() for layout in compiled.bottom_gradients]
         # The tops are not read again, so any tensor holds their places.
         arguments = [*tensors, *[flat] * len(arriving), *given, flat, *(x for x in of_bottoms if x is not None)]

@@ -151,3 +151,18 @@ def test_it_works_where_no_kernel_can_run(trunk, close, monkeypatch, request):
     with pytest.warns(UserWarning, match="executable memory"):
         close(trunk.optimized()(x)["both"], trunk(x)["both"])
     assert nms(torch.tensor([[0.0, 0, 1, 1]] * 2), 0.5).tolist() == [0]
+
+
+def test_a_large_output_is_an_ordinary_tensor(write, close):
+    net, x = Net(write(inputs(x=(1, 3, 8, 8)) + convolution("x", "y", 6))), torch.randn(1, 3, 400, 500)
+    y = net.optimized()(x)["y"]
+    close(y, net(x)["y"])
+    assert y.is_contiguous() and torch.equal(pickle.loads(pickle.dumps(y)), y)
+
+
+def test_threads_that_bring_different_sizes(trunk, close, threads):
+    threads(2)
+    tuned, images = trunk.optimized(), [torch.randn(1, 3, 5 + index % 7 * 9, 90 - index) for index in range(24)]
+    with ThreadPoolExecutor(3) as pool:
+        for result, x in zip(list(pool.map(tuned, images)), images, strict=True):
+            close(result["both"], trunk(x)["both"])

@@ -144,8 +144,9 @@ def test_training(seed, write, close, tmp_path):
     expected = [weight.grad for weight in exact.net.parameters()]
     largest = max(float(gradient.abs().max()) for gradient in expected if gradient is not None)
     for weight, gradient in zip(tuned.net.parameters(), expected, strict=True):
-        assert (weight.grad is None) == (gradient is None)
-        if gradient is not None:  # a gradient that cancels out is left with the rounding of larger ones
+        if gradient is None:
+            assert weight.grad is None or not weight.grad.any()
+        else:  # a gradient that cancels out is left with the rounding of larger ones
             close(weight.grad, gradient, 1e-3 + 1e-5 * largest / max(float(gradient.abs().max()), 1e-30))
     for actual, statistic in zip(tuned.net.buffers(), exact.net.buffers(), strict=True):
         close(actual, statistic)

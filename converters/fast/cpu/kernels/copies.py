@@ -54,10 +54,38 @@ def _copy_scalars(code: Code, *, x: Images, y: Images) -> None:
                         (places + column * y.column_stride).store((values + column * x.column_stride).scalar())
 
 
+@Kernel
+def _transpose(code: Code, to_planar: bool, *, x: Images, y: Images) -> None:
+    """Copy between a channels-last image and a planar one, a square of vectors at a time."""
+    source_stride, target_stride = (
+        (x.column_stride, y.channel_stride) if to_planar else (x.channel_stride, y.column_stride)
+    )
+    for image, row in code.rows(y):
+        for channel in code.vectors(y.channels):
+            for column in code.vectors(y.width):
+                source, target = (each.pixel(image, row, column) + channel * each.channel_stride for each in (x, y))
+                loads, stores = (y.width - column, y.channels - channel)[:: 1 if to_planar else -1]
+                places = [source + (loads - 1).at_most(index) * source_stride for index in range(code.lanes)]
+                vectors = code.transpose([place.load(code.first_lanes(stores)) for place in places])
+                for whole in (True, False):  # masked stores are slow on some processors
+                    with code.when(loads > code.lanes - 1 if whole else loads < code.lanes):
+                        for index, vector in enumerate(vectors):
+                            with code.when(stores > index):
+                                (target + target_stride * index).store(
+                                    vector, None if whole else code.first_lanes(loads)
+                                )
+
+
 def copy(schedule: Schedule, x: Image, y: Image) -> Image:
     """Copy x to y, whatever their strides, and return y."""
-    by_vector = y.channels > 4 and x.locate()[2][1] == y.locate()[2][1] == 1
-    schedule.launch(_copy_vectors if by_vector else _copy_scalars, tasks=row_tasks(y.shape), x=x, y=y)
+    (_, x_channel, _, x_column), (_, y_channel, _, y_column) = x.locate()[2], y.locate()[2]
+    tasks, wide = row_tasks(y.shape), y.channels > 4
+    if wide and x_channel == y_channel == 1:
+        schedule.launch(_copy_vectors, tasks=tasks, x=x, y=y)
+    elif wide and (x_channel == y_column == 1 or x_column == y_channel == 1):
+        schedule.launch(_transpose, x_channel == 1, tasks=tasks, x=x, y=y)
+    else:
+        schedule.launch(_copy_scalars, tasks=tasks, x=x, y=y)
     return y
 
 

@@ -123,6 +123,18 @@ def test_threads_share_the_work(check_convolution, threads, monkeypatch, openmp,
     check_convolution(scheme, (2, 5, 40, 40), 7)  # by pixels
 
 
+@pytest.mark.parametrize("channels", [1, 3, 5, 16, 37])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_copies_touch_only_their_target(channels, layout):
+    x = torch.randn(2, channels, 3, 35).contiguous(memory_format=layout)
+    around = torch.zeros(3, channels + 1, 3, 36).contiguous(memory_format=layout)
+    schedule = Schedule()
+    inside = copies.copy(schedule, memory.constant(x), memory.image(x.shape, dense=channels < 4))
+    copies.copy(schedule, inside, memory.constant(around[:2, :channels, :, :35]))
+    schedule.run_once()
+    assert torch.equal(around, functional.pad(x, (0, 1, 0, 0, 0, 1, 0, 1)))
+
+
 def test_sparse_gradient(close, threads):
     threads(2)
     x, weight = torch.randn(3, 32, 7, 6, requires_grad=True), torch.randn(19, 32, 3, 3, requires_grad=True)
