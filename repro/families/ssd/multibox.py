@@ -35,6 +35,7 @@ def _annotated_data(net: NetBuilder, recipe: Recipe) -> None:
     transform = {
         "mirror": True,
         "mean_value": MEAN,
+        "force_color": True,  # or a grey image would stop Caffe
         "resize_param": {"resize_mode": "WARP", "height": side, "width": side, "interp_mode": modes},
         "emit_constraint": {"emit_type": "CENTER"},
         "distort_param": DISTORTION,

@@ -2,12 +2,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from google.protobuf import text_format
 
 from converters import Net
+from converters.formats import pb
 from converters.formats.prototxt import read_net
 from repro.families import NETS, family_of, recipe_of
 from repro.families.bdig.net import Bdig
-from repro.families.files import paper_files
+from repro.families.files import net_files, paper_files
 
 PROTOTXT = Path(__file__).parents[3] / "prototxt"
 AUTHORS_TYPES = {"AnnotatedData", "Input", "Convolution", "Deconvolution", "Pooling", "ReLU", "Sigmoid", "Softmax"}
@@ -86,3 +88,23 @@ def test_the_authors_snapshots_give_the_same_loss_in_our_nets(shared, tmp_path, 
     inputs = {"data": 50 * torch.randn(1, 3, 64, 64), "label": label}
     with torch.no_grad():
         torch.testing.assert_close(ours(**inputs), theirs(**inputs))
+
+
+def fields_of(message):
+    for field, value in message.ListFields():
+        yield message.DESCRIPTOR.name, field.name
+        if field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from fields_of(part)
+
+
+@pytest.mark.parametrize("name", [name for name in NETS if not name.startswith("ganet")])
+def test_the_files_hold_only_what_the_authors_caffe_has(name, shared):
+    known = {tuple(line.split("\t")[:2]) for line in (shared / "caffe/wire-format.tsv").read_text().splitlines()}
+    kinds = {"solver.prototxt": pb.SolverParameter, "labelmap.prototxt": pb.LabelMap}
+    for profile in family_of(name).recipes:
+        files = net_files(name, NETS[name], recipe_of(name, profile), ["car", "bus"])
+        parsed = {file: text_format.Parse(text, kinds.get(file, pb.NetParameter)()) for file, text in files.items()}
+        assert {field for message in parsed.values() for field in fields_of(message)} <= known
+        layers = [*parsed["train.prototxt"].layer, *parsed["deploy.prototxt"].layer]
+        assert {layer.type for layer in layers} <= AUTHORS_TYPES and layers[0].transform_param.force_color

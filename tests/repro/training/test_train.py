@@ -21,7 +21,7 @@ from repro.families.files import net_of_folder
 from repro.run_folder import RunFolder
 from repro.training.job import Setup
 from repro.training.snapshots import latest_snapshot, read_log
-from repro.training.train import train
+from repro.training.train import open_solver, train
 
 ROOT = Path(__file__).parents[3]
 
@@ -292,3 +292,12 @@ def test_a_folder_of_prototxts_stands_for_its_net_until_it_is_edited(uav_repro, 
 def test_weights_of_the_other_backbone_are_refused(net, option, uav_repro, tmp_path):
     with pytest.raises(ReproError, match=f"{option} does not apply to {net}"):
         uav_repro("train", net, option, "weights.caffemodel", "--out", tmp_path / "run")
+
+
+def test_the_warm_up_applies_although_the_solver_file_cannot_state_it(scenes, tmp_path):
+    solver, rates = open_solver(job(scenes, iterations=40), RunFolder(tmp_path)), []
+    for _ in range(3):
+        solver.step()
+        rates.append(solver.rate)
+    assert "rampup_interval" not in (tmp_path / "solver.prototxt").read_text()
+    assert rates == pytest.approx([solver.param.base_lr * i / 10 for i in range(3)])
