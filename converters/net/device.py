@@ -25,7 +25,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
             cause = "was built without CUDA; https://pytorch.org/get-started/locally/ has builds with it"
         raise CaffeError(f"device {name}: torch {torch.__version__} {cause}")
     # Under torchrun, each process has a GPU of its own.
-    index, count = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    index, count = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
     if index >= count:
         raise CaffeError(f"device cuda:{index}: there {'is 1 GPU' if count == 1 else f'are {count} GPUs'}, from cuda:0")
     device = torch.device("cuda", index)
