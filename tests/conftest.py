@@ -9,6 +9,7 @@ SLOW_FILES = {
     "test_mutated_files",
     "test_random_nets",
     "test_random_tuned_nets",
+    "test_toy_family",
     "test_train",
     "test_zoom",
 }

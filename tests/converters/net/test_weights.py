@@ -114,6 +114,7 @@ def write_full_vgg(path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")
+@pytest.mark.slow
 def test_full_size_vgg_loads_into_the_reduced_net(write, tmp_path):
     weights, shapes = tmp_path / "vgg.caffemodel", {"fc6": (1024, 3), "fc7": (1024, 1), "fc8": (1000, 1)}
     write_full_vgg(weights)
@@ -124,12 +125,14 @@ def test_full_size_vgg_loads_into_the_reduced_net(write, tmp_path):
     script = """
 import re, sys
 from converters import Net
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+imported = peak()  # a CUDA build of torch takes far more than the CPU's
 net = Net(*sys.argv[1:])
 assert net.report.subsampled == net.report.loaded == ["fc6", "fc7", "fc8"]
 (fc6, bias6), (fc7, bias7), (fc8, bias8) = net.params.values()
 assert fc6[5, 9, 1, 2] == 20 - (9 * 49 + 3 * 7 + 6) and fc7[5, 9] == 20 - 36 and fc8[5, 9] == 5 - 36
 assert bias6[5] == bias7[5] == 20 and bias8[5] == 5
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+print(peak() - imported)
 """
     command = [sys.executable, "-c", script, write(inputs(x=(1, 512, 3, 3)), *layers), weights]
     result, size = (
@@ -138,7 +141,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
     )
     weights.unlink()
     assert result.returncode == 0, result.stderr
-    assert int(result.stdout) * 1024 < 3 * size
+    assert int(result.stdout) * 1024 < 2.5 * size
 
 
 def test_shared_statistics_stay_shared_in_another_type(make_net):

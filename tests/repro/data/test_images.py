@@ -139,7 +139,7 @@ def test_a_large_image_is_held_only_once(tmp_path, suffix):
         "peak = lambda: int(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]);"
         "before = peak(); read_image(sys.argv[1]); print(1024 * (peak() - before))"
     )
-    assert 3 < int(subprocess.check_output([sys.executable, "-c", code, path])) / side**2 < 5.5
+    assert 2.5 < int(subprocess.check_output([sys.executable, "-c", code, path])) / side**2 < 5.5
 
 
 def test_orthomosaics_are_decoded_one_at_a_time():

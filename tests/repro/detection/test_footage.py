@@ -166,6 +166,7 @@ def test_a_second_run_at_the_same_time_is_refused(photos, out):
     assert len(inputs_shown(out)) == 6
 
 
+@pytest.mark.slow
 def test_a_file_size_limit_fails_the_command_and_keeps_the_good_video(out):
     detect_footage(OneBox(), FAULTS / "trimmed.mp4", out)
     before = content(out)

@@ -54,6 +54,7 @@ def coverage(lengths, trials, resamples=30):
 
 
 @pytest.mark.parametrize("lengths", [[2, 4], [1, 6, 6, 6, 6], [2] * 12])
+@pytest.mark.slow
 def test_intervals_cover_the_truth_95_times_in_100(lengths):
     of_map, of_mae, of_gain = coverage(lengths, 120)
     assert min(of_map, of_gain) >= 0.9 and 0.92 <= (of_map + of_gain) / 2 <= 0.985

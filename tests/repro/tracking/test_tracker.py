@@ -41,6 +41,7 @@ def directions(tracks):
 
 
 @pytest.mark.parametrize(("rate", "dropped"), [(30, 0.3), (10, 0.1)])
+@pytest.mark.slow
 def test_counts_under_a_drifting_camera_are_within_5_percent(rate, dropped):
     frames, size, ends = list(traffic_video(7, 15, rate)), (VIEW, VIEW), (VIEW / 2, -20, VIEW / 2, VIEW)
     true = true_counts(frames, Line(ends, size))

@@ -65,6 +65,7 @@ def test_training_goes_on_when_workers_die_or_hang(feed_of, monkeypatch):
     assert not stopped.is_running()
 
 
+@pytest.mark.slow
 def test_a_bad_image_gives_its_own_error_and_a_jump_restarts(feed_of, scenes, tmp_path):
     feed = feed_of("bdig", 1, list(scenes.train))
     assert_same(feed, [5])
