@@ -25,11 +25,12 @@ def box_sizes(boxes: np.ndarray) -> np.ndarray:
 class TrainedScale:
     """The sizes of the objects that a net was trained on. A size is the root of a box's area, in the net's pixels."""
 
-    sizes: tuple[float, ...]  # the median of each class, as the net finds them once it is trained
-    spread: tuple[float, float]  # the range of an image's median size, relative to `sizes`
+    size: float  # the median; once the net is trained, that of the boxes which it finds
+    spread: tuple[float, float]  # the range of an image's median size, relative to `size`
     frames: tuple[tuple[int, int, float], ...]  # each size of training frame: its width, height and zoom
     typical_score: float = 1  # the median score of the counted boxes on training frames
     typical_sureness: float = 1  # the mean weight of a box there, by `repro.detection.zoom.weigh`
+    least_sureness: float = 0.5  # relative to that; the net is surer than this of nearly every training frame
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from repro.preprocessing import Preprocessing, TrainedScale
 from repro.recipe import Recipe, with_tuples
 
 FORMAT_VERSION = 2
+SHIPPED_RUNS = Path(__file__).with_name("models")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class RunInfo:
     def recipe(self) -> Recipe | None:
         """The recipe that the net was built and trained by, or None for a user's own solver."""
         return Recipe.from_stored(self.settings["recipe"]) if "recipe" in self.settings else None
+
+
+def find_run(name: Path | str) -> Path:
+    """The folder of a run. One that ships goes by its name, unless the current folder has a run of that name."""
+    shipped = SHIPPED_RUNS / str(name)
+    is_name = len(Path(name).parts) == 1 and not Path(name).is_absolute() and not Path(name, "run.json").exists()
+    return shipped if is_name and (shipped / "run.json").exists() else Path(name)
 
 
 class RunFolder:

@@ -51,7 +51,9 @@ def detect(
     from repro.detection.deploy_file import detector_of
     from repro.detection.detector import Detector
     from repro.detection.footage import detect_footage
+    from repro.run_folder import find_run
 
+    run = find_run(run)
     if run.is_file():
         detector = detector_of(run, weights, labels, mean, scale, options.make_compute(device, exact))
     elif weights or labels or mean or scale:

@@ -56,8 +56,9 @@ def evaluate(
     if run is not None:
         from repro.detection.datasets import detect_test_split, without_training_images
         from repro.detection.detector import Detector
-        from repro.run_folder import RunFolder
+        from repro.run_folder import RunFolder, find_run
 
+        run = find_run(run)
         detector = Detector.load(run, tile, zoom, device, exact)
         dataset = without_training_images(load_dataset(data), RunFolder(run))
         if one_class or RunFolder(run).read_info().one_class:

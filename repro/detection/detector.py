@@ -24,7 +24,7 @@ from repro.errors import ReproError
 from repro.families import Found
 from repro.machine import Compute
 from repro.preprocessing import TILE, Preprocessing, halved
-from repro.run_folder import RunFolder
+from repro.run_folder import RunFolder, find_run
 
 Image = TypeVar("Image", bound=np.ndarray | Path | str)
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class Detector:
     ) -> "Detector":
         """The detector of a run folder, on "cpu", "cuda" or "cuda:N". `exact` turns the tuned path off."""
         compute = Compute(choose_device(device), exact)
-        run = RunFolder(folder)
+        run = RunFolder(find_run(folder))
         info = run.read_info()
         if not run.finished:
             raise ReproError(f"{run.path}: its training has not ended; run the same command again to resume it")

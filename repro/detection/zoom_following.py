@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import NamedTuple
 
 from repro.detection.zoom import CLEAR, DECISIVE, UNSURE, Look, Plan, close, rounded
@@ -13,6 +14,7 @@ from repro.preprocessing import Preprocessing
 Size = tuple[int, int]
 MEMORY = 7  # the zoom follows the median over this many of the latest frames with objects
 LAG = 8  # a frame's plan does not wait for the frames just before it, so that several can be worked on at once
+LONG = 8  # so many frames in a row without objects may mean a wrong zoom, even where the training set had empty ones
 MAX_SIZES = 16  # of frames, that are remembered
 
 
@@ -34,7 +36,9 @@ class History:
         """While the net stays unsure, ever fewer frames are searched: they may be empty, or simply hard."""
         known = bool(self.trained_zoom or self.ideals)
         due = self.unsure >= (4 if self.ideals else 0) and (self.unsure.bit_count() <= 1 or self.unsure % 64 == 0)
-        return Plan(self.zoom, likely=known or not due, search_if_unsure=due)
+        return Plan(
+            self.zoom, likely=known or not due, search_if_unsure=due, search_if_empty=due and self.unsure >= LONG
+        )
 
     def after(self, look: Look, spread: tuple[float, float]) -> "History":
         unsure = self.unsure + 1 if look.sureness < UNSURE else 0
@@ -74,8 +78,8 @@ def turns() -> Iterator[Turn]:
     """A turn for each frame of a source. The first frames wait for each other, as they have most to learn."""
     latest = deque[Future[dict[Size, History]]]([Future()], maxlen=LAG)
     latest[0].set_result({})
-    while True:
-        turn = Turn(latest[0 if len(latest) == LAG else len(latest) // 2], latest[-1], Future())
+    for index in count():
+        turn = Turn(latest[-min(1 + index // 2, LAG)], latest[-1], Future())
         latest.append(turn.own)
         yield turn
 
@@ -87,9 +91,9 @@ class ZoomsUsed(Counter[tuple[Size, float]]):
         """A line for each frame size, or one for all if there are many."""
         groups: dict[str, list[float]] = {}
         sizes = {size for size, _ in self}
-        for (size, zoom), count in self.items():
+        for (size, zoom), frames in self.items():
             name = "{}x{}".format(*size) if len(sizes) <= 4 else f"{len(sizes)} sizes"
-            groups.setdefault(name, []).extend([zoom] * count)
+            groups.setdefault(name, []).extend([zoom] * frames)
         return "".join(
             f"zoom {statistics.median_low(zooms):.2f}"
             + f" (from {min(zooms):.2f} to {max(zooms):.2f})" * (min(zooms) < max(zooms))

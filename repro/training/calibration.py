@@ -7,10 +7,10 @@ import numpy as np
 
 from repro.data.dataset import Dataset, Detections, Sample
 from repro.detection.detector import Detector
-from repro.detection.zoom import relative_sizes, weigh
+from repro.detection.zoom import weigh
 from repro.evaluation.counting import best_count_threshold, calibration_samples
 from repro.machine import Compute
-from repro.preprocessing import Preprocessing
+from repro.preprocessing import Preprocessing, box_sizes
 from repro.run_folder import RunFolder, RunInfo
 from repro.training.scale import LEAST_SPREAD
 
@@ -35,14 +35,20 @@ def _as_detected(
     if not steps.trained or not (counted := scores > threshold).any():
         return steps
     factors = (steps.factors(sample.size, steps.trained_zoom(sample.size) or 1) for sample in samples)
-    sizes = [relative_sizes(*each[:2], factor, steps.trained) for each, factor in zip(found, factors, strict=True)]
-    larger, typical = float(np.median(np.concatenate(sizes)[counted])), float(np.median(scores[counted]))
+    sizes = [box_sizes(each.boxes * np.tile(factor, 2)) for each, factor in zip(found, factors, strict=True)]
+    size, typical = float(np.median(np.concatenate(sizes)[counted])), float(np.median(scores[counted]))
+    larger = size / steps.trained.size
+    sureness = max(weigh(scores, threshold, typical)[1], 0.01)
+    by_frame = [weigh(each.scores, threshold, typical)[1] / sureness for each in found]
+    # The net will be less sure of frames that it has not seen. Where it is unsure of many, that tells nothing.
+    low_sureness = float(np.quantile(by_frame, 0.1))
     low, high = steps.trained.spread
     trained = replace(
         steps.trained,
-        sizes=tuple(round(size * larger, 2) for size in steps.trained.sizes),
+        size=round(size, 2),
         spread=(min(round(low / larger, 3), low), max(round(high / larger, 3), LEAST_SPREAD[1])),
         typical_score=typical,
-        typical_sureness=max(weigh(scores, threshold, typical)[1], 0.01),
+        typical_sureness=sureness,
+        least_sureness=round(0.7 * low_sureness, 3) if low_sureness > 0.25 else 0,
     )
     return replace(steps, trained=trained)

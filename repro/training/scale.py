@@ -23,21 +23,18 @@ def fit_preprocessing(dataset: Dataset, steps: Preprocessing, wanted: Augmentati
     usual, resize = next(iter(factors.items()))
     frames = tuple((*size, round(factor / resize, 3)) for size, factor in factors.items())
     tile = usual if steps.size else (round(TILE / resize),) * 2
-    steps = replace(steps, frame=tile, resize=resize, trained=TrainedScale((), LEAST_SPREAD, frames))
+    steps = replace(steps, frame=tile, resize=resize, trained=TrainedScale(1, LEAST_SPREAD, frames))
 
     labelled = [sample for sample in dataset.train if len(sample.boxes)]
     to_net = {size: steps.factors(size, steps.trained_zoom(size) or 1) for size in {each.size for each in labelled}}
     boxes = [sample.boxes * np.tile(to_net[sample.size], 2) for sample in labelled]
-    all_boxes, labels = np.concatenate(boxes), np.concatenate([sample.labels for sample in labelled])
-    sizes = box_sizes(all_boxes)
-    medians = np.array(
-        [np.median(sizes[labels == n] if n in labels else sizes) for n in range(1, len(dataset.classes) + 1)]
-    )
-    by_image = [np.median(box_sizes(own) / medians[each.labels - 1]) for own, each in zip(boxes, labelled, strict=True)]
-    low, high = np.quantile(by_image, [0.02, 0.98]).round(3).tolist()
+    all_boxes = np.concatenate(boxes)
+    median = float(np.median(box_sizes(all_boxes)))
+    by_image = [np.median(box_sizes(own)) / median for own in boxes]
+    low, high = np.quantile(by_image, [0.005, 0.995]).round(3).tolist()
     spread = min(low, LEAST_SPREAD[0]), max(high, LEAST_SPREAD[1])
     lengths = ((all_boxes[:, 2:] - all_boxes[:, :2]) / steps.factors(usual, 1)).max(1)
-    trained = TrainedScale(tuple(medians.astype(float).round(2).tolist()), spread, frames)
+    trained = TrainedScale(round(median, 2), spread, frames)
     return replace(steps, object_size=int(np.quantile(lengths, 0.99)), trained=trained)
 
 

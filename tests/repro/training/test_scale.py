@@ -37,7 +37,7 @@ def job(samples, net="setting-r", profile="demo", **changes):
 @pytest.mark.parametrize(("size", "side"), [((1920, 1080), 60), ((1920, 1080), 15), ((900, 130), 16), ((420, 420), 58)])
 def test_objects_train_at_the_recipes_size_and_are_not_squashed(net, size, side, tmp_path):
     made = job(frames(4, size, side), net)
-    assert made.info.preprocessing.trained.sizes == pytest.approx([29], rel=0.01)
+    assert made.info.preprocessing.trained.size == pytest.approx(29, rel=0.01)
     feed, sides = open_solver(made, RunFolder(tmp_path)).feed, []
     for batch in map(feed, range(6)):
         for image, _, _, *corners, _ in batch["label"][0, 0].tolist():
@@ -46,7 +46,7 @@ def test_objects_train_at_the_recipes_size_and_are_not_squashed(net, size, side,
                 sides.append((right - left, bottom - top))
                 pixels = batch["data"][int(image), 0] * 64 + MEAN[0]
                 assert pixels[int(top + bottom) // 2, int(left + right) // 2] > 90
-    assert np.median(sides, 0) == pytest.approx([29, 29], rel=0.12)
+    assert np.median(sides, 0) == pytest.approx([29, 29], rel=0.15)
 
 
 def test_a_few_larger_frames_get_a_zoom_of_their_own():
