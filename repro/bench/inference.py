@@ -159,7 +159,7 @@ def frame_on_device(name: str, profile: str, size: int, rounds: int, device: tor
 
 @torch.no_grad()
 def plain_frame(name: str, profile: str, size: int, rounds: int, device: torch.device) -> dict[str, Any]:
-    """The whole net as `Net` runs it, suppression included."""
+    """Time the whole net as `Net` runs it, suppression included."""
     net, image = random_net(deploy_definition(name, profile, size)).to(device), random_image(size).to(device)
     limit_candidates(net, image)
     return {"net": name, "profile": profile, "size": size, "ms": in_turn({EAGER: partial(net, data=image)}, rounds)}

@@ -1,4 +1,4 @@
-"""results/speed.md, from the record. Every verdict is computed from the figures beside it."""
+"""Writing results/speed.md from the benchmark's record. Every verdict is computed from the figures beside it."""
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence

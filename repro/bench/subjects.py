@@ -36,7 +36,7 @@ def _is_unfilled(blobs: Sequence[torch.Tensor]) -> bool:
 
 @torch.no_grad()
 def random_net(definition: Message, path: Path | None = None) -> Net:
-    """Build a net with weights that keep its values' size. Fillers let them fade into slow denormal numbers."""
+    """Build a net with random weights. With its own fillers, activations would fade into slow denormal numbers."""
     net = Net(path or Path(f"{definition.name}.prototxt"), definition=definition)
     generator = torch.Generator().manual_seed(0)
     for node in net.nodes:

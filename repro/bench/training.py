@@ -90,7 +90,7 @@ def step_times(case: Case, samples: Sequence[Sample], device: torch.device) -> d
 
 
 def plain_step(case: Case, samples: Sequence[Sample], device: torch.device) -> dict[str, Any]:
-    """One step of the untuned solver, on a batch made beforehand."""
+    """Time one step of the untuned solver, on a batch made beforehand."""
     solver = _solver(case, samples, device, None)
     batch = solver.feed(0)
     times = in_turn({EAGER: partial(solver.step, **batch)}, case.rounds)

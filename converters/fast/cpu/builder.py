@@ -99,7 +99,7 @@ class Builder(Schedule):
 
         def pack_now() -> Filters:
             filters = packing.pack(schedule := Schedule(), weight, scheme, swapped)
-            filters.values.constant = memory.floats(filters.values.size)
+            filters.values.constant = memory.floats(filters.values.size, zeros=False)
             schedule.run_once()
             return filters
 

@@ -11,7 +11,7 @@ from converters.layers.detection_output import DetectionOutput, detection_rows
 
 
 def _best_first(scores: Tensor, threshold: float, most: int | None) -> Tensor:
-    """The indices of up to `most` scores above the threshold; of equal ones the first comes first."""
+    """Return the indices of up to `most` scores above the threshold; of equal ones the first comes first."""
     passing = scores > threshold
     if most and int(passing.sum()) > most:  # sorting is far dearer than selecting
         passing &= scores >= scores.masked_fill(~passing, threshold).topk(most, sorted=False).values.min()
@@ -21,13 +21,13 @@ def _best_first(scores: Tensor, threshold: float, most: int | None) -> Tensor:
 
 @dataclass(eq=False)
 class SparseDetectionOutput:
-    """Gives the rows of `layer`. From a GPU only the candidates come to the host."""
+    """Gives the same detections as `layer`. On a GPU, only the boxes that pass its threshold are copied to the CPU."""
 
     layer: DetectionOutput
 
     @staticmethod
     def suits(layer: DetectionOutput) -> bool:
-        """Otherwise a prior that the ARM rejects could still be reported."""
+        """Tell whether the layer never reports a prior that the ARM rejects, so that such priors may be skipped."""
         return layer.background == 0 and layer.confidence_threshold >= 0
 
     def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor, *arm: Tensor) -> Tensor:

@@ -23,10 +23,11 @@ def _aligned(count: int) -> np.ndarray:
     return memory[start : start + count]
 
 
-def floats(count: int) -> Tensor:
-    """Allocate zeros. Stray denormal numbers in the lanes that nothing writes would be slow."""
+def floats(count: int, zeros: bool = True) -> Tensor:
+    """Memory that kernels do not write in full needs `zeros`: stray denormal numbers in unused lanes would be slow."""
     memory = _aligned(count)
-    memory.fill(0)
+    if zeros:
+        memory.fill(0)
     return torch.from_numpy(memory)
 
 

@@ -80,7 +80,8 @@ def _write_loop(name: str) -> ir.Module:
                 with code.when((task := first + add(counter, 1)) < stop):
                     call(kernel, SIGNATURE, pointer(slots), word(state, _BASES), pointer(scratch), task.ir, tasks.ir)
                     done.set(done.get() + 1)
-        add(word(state, _FINISHED), done.get())
+        with code.when(done.get() > 0):
+            add(word(state, _FINISHED), done.get())
         due.set(due.get() + tasks)
         for spin in code.repeat(lambda: peek(word(state, _FINISHED)) < due.get()):
             with code.when(spin > _SPINS):

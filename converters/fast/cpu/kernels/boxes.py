@@ -1,4 +1,4 @@
-"""IoU and non-maximum suppression, with the roundings and so the results of `layers.boxes`."""
+"""IoU and non-maximum suppression. They round as `layers.boxes` does, and so keep exactly the same boxes."""
 
 from collections.abc import Sequence
 

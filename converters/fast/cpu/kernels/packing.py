@@ -1,7 +1,7 @@
 """Packing filters: laying them out, transformed if need be, in the order in which a convolution reads them."""
 
 from dataclasses import dataclass
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from converters.fast.cpu import machine
 from converters.fast.cpu.kernel import Kernel
@@ -40,14 +40,22 @@ class Filters(NamedTuple):
 
 
 @Kernel
-def _pack(code: Code, scheme: Scheme | None, swapped: bool, *, weight: Images, packed: Pointer, vectors: Value) -> None:
-    """A task is one vector of outputs. The weight is (outputs, inputs, H, W), with the first two `swapped` or not."""
+def _pack(
+    code: Code, scheme: Scheme | None, swapped: bool, *, weight: Images, packed: Pointer, vectors: Value, panels: Value
+) -> None:
+    """The weight is (outputs, inputs, H, W), with the first two `swapped` or not. A panel is so many `vectors`."""
     lanes, taps = code.lanes, weight.height * weight.width
     inputs = weight.batch if swapped else weight.channels
     layout = FilterLayout(code.integer(scheme.points) if scheme else taps, inputs, vectors * lanes, scheme is not None)
-    first_output = code.task * lanes
-    panel = packed + layout.offset(code.task // vectors) + code.task % vectors * lanes
-    for first_input in code.vectors(inputs):
+    squares = ceil_divide(inputs, lanes)
+    for index in code.share(panels * squares * vectors):
+        # The vectors of a panel share cache lines, so they come right after each other.
+        vector, first_input, own_panel = (
+            index % vectors,
+            index // vectors % squares * lanes,
+            index // (vectors * squares),
+        )
+        first_output, panel = (own_panel * vectors + vector) * lanes, packed + layout.offset(own_panel) + vector * lanes
         # A square of inputs and outputs goes to the scratch memory as (taps, inputs, outputs).
         first, channel = (first_input, first_output) if swapped else (first_output, first_input)
         mask = code.first_lanes(weight.channels - channel)
@@ -55,8 +63,8 @@ def _pack(code: Code, scheme: Scheme | None, swapped: bool, *, weight: Images, p
             for column in code.loop(weight.width):
                 pixels = [weight.pixel((first + i).at_most(weight.batch - 1), row, column) for i in range(lanes)]
                 square = [(pixel + channel).load(mask) for pixel in pixels]
-                for index, vector in enumerate(square if swapped else code.transpose(square)):
-                    (code.scratch + ((row * weight.width + column) * lanes + index) * lanes).store(vector)
+                for lane_index, values in enumerate(square if swapped else code.transpose(square)):
+                    (code.scratch + ((row * weight.width + column) * lanes + lane_index) * lanes).store(values)
         for lane in code.loop((inputs - first_input).at_most(lanes)):
             source, target = code.scratch + lane * lanes, panel + (first_input + lane) * layout.panel
             if scheme:
@@ -75,7 +83,9 @@ def pack(schedule: Schedule, weight: Image, scheme: Scheme | None, swapped: bool
     (outputs, inputs), taps = weight.shape[1::-1] if swapped else weight.shape[:2], weight.shape[2] * weight.shape[3]
     lanes, vectors = machine.lanes(), panel_vectors(outputs)
     layout = FilterLayout(scheme.points if scheme else taps, inputs, vectors * lanes, scheme is not None)
-    packed = Buffer(layout.offset(ceil_divide(outputs, layout.panel)))
-    tasks, scratch = ceil_divide(outputs, lanes), taps * lanes * lanes
-    schedule.launch(_pack, scheme, swapped, tasks=tasks, scratch=scratch, weight=weight, packed=packed, vectors=vectors)
+    panels = ceil_divide(outputs, layout.panel)
+    packed = Buffer(layout.offset(panels))
+    arguments: dict[str, Any] = {"weight": weight, "packed": packed, "vectors": vectors, "panels": panels}
+    tasks = min(ceil_divide(packed.size, 1 << 14), 64) or 1
+    schedule.launch(_pack, scheme, swapped, tasks=tasks, scratch=taps * lanes * lanes, **arguments)
     return Filters(packed, scheme, (outputs, inputs, *weight.size))
