@@ -67,11 +67,11 @@ class NetBuilder:
     def conv_relu(self, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
         return self.relu(self.conv(name, x, channels, kernel, **options))
 
-    def conv_bn_relu(self, name: str, x: str, channels: int, kernel: int = 3, gain: float = 1, **options: Any) -> str:
+    def conv_bn_relu(self, name: str, x: str, channels: int, kernel: int = 3, **options: Any) -> str:
         """Add a convolution, BatchNorm, Scale and ReLU, named as BDIG-Net's authors do: conv5_3_31, bn_5_3_31 ..."""
         suffix = "_" + name.removeprefix("conv").lstrip("_")
         x = self.conv(name, x, channels, kernel, bias_term=False, **options)
-        return self.relu(self.batch_norm(x, suffix, gain), f"relu{suffix}")
+        return self.relu(self.batch_norm(x, suffix), f"relu{suffix}")
 
     def max_pool(self, name: str, x: str, kernel: int = 2, stride: int = 2, **options: Any) -> str:
         param = {"pool": "MAX", "kernel_size": kernel, "stride": stride, **options}

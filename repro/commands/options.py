@@ -23,6 +23,9 @@ OneClass = Annotated[bool, Option("--one-class", help="Merge all classes into on
 Vgg = Annotated[Path | None, Option(metavar="FILE", help="VGG-16 as a caffemodel. Default: timm's, downloaded once.")]
 Resnet = Annotated[Path | None, Option(metavar="FILE", help="ResNet-50 as a caffemodel. Default: timm's.")]
 Iterations = Annotated[int | None, Option(min=1, help="Train for this many iterations instead of the profile's.")]
+Batch = Annotated[
+    int | None, Option(min=1, help="Images in memory at once. A smaller batch is summed up to the profile's.")
+]
 Tile = Annotated[bool, Option(help="Cut large frames into tiles, instead of taking each in one pass.")]
 Zoom = Annotated[
     float | None,

@@ -22,7 +22,7 @@ def train(
     ] = None,
     one_class: options.OneClass = False,
     iterations: options.Iterations = None,
-    batch: Annotated[int | None, Option(min=1, help="Images in a batch instead of the profile's.")] = None,
+    batch: options.Batch = None,
     size: Annotated[
         int | None,
         Option(

@@ -17,6 +17,7 @@ class KnownSet:
     classes: Sequence[str]  # in any order and lower case; empty where the stems alone identify the set
     protocol: str
     credit: str
+    thermal: bool = False
 
 
 KNOWN_SETS = (
@@ -33,6 +34,7 @@ KNOWN_SETS = (
         (),
         "voc",
         "Suo et al., HIT-UAV (thermal infrared), Scientific Data 10, 227 (2023), CC BY 4.0",
+        thermal=True,
     ),
     KnownSet(
         "aerial-cars",

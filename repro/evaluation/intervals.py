@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -68,6 +69,7 @@ def _shares(draws: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return shares / len(sizes)
 
 
+@lru_cache(1024)
 def student_t(freedom: float) -> float:
     """Return the half-width of Student's 95% interval, in standard deviations, for degrees of freedom from 1 up."""
     if freedom > 1000:

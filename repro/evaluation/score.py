@@ -29,11 +29,13 @@ def score(
     detections: Sequence[Detections],
     count_threshold: float | Sequence[float] = 0.5,
     resamples: int = 0,
+    all_boxes: Mapping[str, int] | None = None,
 ) -> dict[str, Any]:
     """Score `detections`, one for each test image in order. docs/scoring.md describes the result.
 
     `count_threshold` may hold one value for each image, for detections that come from several folds' runs.
     A class without test boxes has no AP: it gets no "ap/..." entry and is in no mean.
+    `all_boxes` counts each class over all folds, if this is one, so that every fold leaves out the same rare classes.
     """
     split = _Split(dataset, match(dataset.test, detections, PROTOCOLS[dataset.protocol]), resamples)
     judged = split.matches.judged(0.5)
@@ -41,7 +43,7 @@ def score(
     eleven_point, all_point = split.precisions(loose, ELEVEN_POINT, ALL_POINT)
     by_class = {"map11": eleven_point, "map": all_point, "map70": split.precisions(strict, ALL_POINT)[0]}
     boxes = {name: int(loose[name].boxes.sum()) if name in loose else 0 for name in split.classes}
-    frequent = frequent_classes(boxes)
+    frequent = [name for name in frequent_classes(all_boxes or boxes) if name in loose] or frequent_classes(boxes)
 
     series = {metric: _class_mean(each, loose) for metric, each in by_class.items()}
     series |= {f"{metric}_frequent": _class_mean(each, frequent) for metric, each in by_class.items()}

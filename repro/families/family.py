@@ -67,8 +67,12 @@ class Family:
         """What the data layer `layer` describes. `size` is the side of the deploy net's declared input."""
         raise NotImplementedError
 
-    def identity_gains(self, layers: Collection[str]) -> dict[str, float]:
-        """Choose the convolutions among a net's layers that start by passing their input on, each times a gain."""
+    def design_with(self, data_layer: Message) -> Design:
+        """Return a net of the family whose data layer, built at any recipe, can stand in for this one."""
+        return next(iter(self.nets.values()))
+
+    def identity_gains(self, layers: Collection[str], recipe: Recipe) -> dict[str, float]:
+        """Choose those of a net's layers that `start_as_identity` sets, each with its gain."""
         return {}
 
     def describe_widths(self, recipe: Recipe) -> dict[str, str]:

@@ -106,7 +106,7 @@ TABLES = (
             Row("FEM (full BDIG-Net)", "bdig", (91.3, 91.0, 93.0, 91.3, 91.2, 99.7, 92.9, 20)),
         ),
         "map",
-        (Claim("FEM helps", 2, 1, "+0.2"), Claim("Full BDIG-Net beats Setting-R", 2, 0, "+2.8")),
+        (Claim("FEM helps", 2, 1, "+0.2"), Claim("Full BDIG-Net beats Setting-R", 2, 0, "+2.8", main=True)),
         _TIMED,
         f"{_METRIC} The first row is from the paper's Table 2.",
         baseline=1,

@@ -3,12 +3,14 @@
 from statistics import fmean
 from typing import NamedTuple
 
-from repro.tables.comparison import Difference, compare
+from repro.tables.comparison import compare
 from repro.tables.records import Section
 from repro.tables.table import Row, Table
+from repro.tables.variance import Difference, figures
 
 _NAMES = {
     "map": "mAP",
+    "map_frequent": "mAP without rare classes",
     "map11": "mAP 11-point",
     "map70": "AP@0.7",
     "vehicle": "AP, one class",
@@ -27,44 +29,44 @@ class Grid(NamedTuple):
 def metric_name(table: Table, metric: str) -> str:
     if metric == "map" and not table.paper.by_class:
         return "AP@0.5"
-    return _NAMES.get(metric) or metric.partition("/")[2].replace("=", ": ", metric.startswith("map"))
+    subset = metric.partition("/")[2]
+    return _NAMES.get(metric) or subset.replace("simulated=", "simulated ").replace("=", ": ", metric.startswith("map"))
 
 
 def mean_metric(section: Section, row: Row, metric: str) -> float | None:
-    values = [score["metrics"].get(metric) for score in section.scores(row)]
-    return fmean(values) if values and None not in values else None
+    """Return the row's mean over folds and seeds."""
+    scores = section.scores(row, metric)
+    return float(figures(scores, metric).mean()) if scores else None
 
 
 def grid(section: Section, table: Table) -> Grid:
-    scores = [score for row in table.rows for score in section.scores(row)]
-    classes = max((list(score["boxes"]) for score in scores), key=len)
+    compared, classes = section.metric(table), list(section.first_scores(table)[0]["boxes"])
     if table.paper.by_class:
         metrics = [f"ap/{name}" for name in classes if len(classes) > 1] + ["map11", "map"]
-        metrics += ["vehicle"] * (table.metric == "vehicle" and len(classes) > 1)
+        metrics += [compared] * (compared != "map" and len(classes) > 1)
     else:
-        prefixes = [f"{table.metric}/{attribute}=" for attribute in table.attributes]
-        metrics = [name for prefix in prefixes for name in scores[0]["metrics"] if name.startswith(prefix)]
+        known = dict.fromkeys(name for score in section.first_scores(table) for name in score["metrics"])
+        attributes = [*table.attributes, *["simulated"] * table.simulates]
+        metrics = [name for each in attributes for name in known if name.startswith(f"{table.metric}/{each}=")]
         metrics += ["mae", "rmse", "map", "map70"]
 
     rows = []
     for index, row in enumerate(table.rows):
-        records = section.records.get(row.net, [])
-        figures = [mean_metric(section, row, metric) for metric in metrics]
+        records = section.finished(row.net)
+        values = [mean_metric(section, row, metric) for metric in metrics]
         if records and len(records[0]["score"]["boxes"]) < len(classes):  # a one-class net has no comparable mAP
-            figures = [figure if metric == "vehicle" else None for figure, metric in zip(figures, metrics, strict=True)]
+            values = [value if metric == "vehicle" else None for value, metric in zip(values, metrics, strict=True)]
         costs: list[float | None] = [None] * 4
         if records:
             cost, ms = records[0]["cost"], fmean(record["cost"]["ms"] for record in records)
             costs = [cost["parameters"] / 1e6, cost["gflops"], ms, 1000 / ms]
-        difference = (
-            None if index == table.baseline else compare(section, row, table.rows[table.baseline], table.metric)
-        )
-        rows.append((row, [*figures, *costs[: 3 + (table.metric == "vehicle")], len(records)], difference))
-    costs_header = ["M params", "GFLOP", "ms", "FPS"][: 3 + (table.metric == "vehicle")]
+        difference = None if index == table.baseline else compare(section, row, table.rows[table.baseline], compared)
+        rows.append((row, [*values, *costs[: 3 + (compared == "vehicle")], len(section.seeds(row.net))], difference))
+    costs_header = ["M params", "GFLOP", "ms", "FPS"][: 3 + (compared == "vehicle")]
     return Grid([*(metric_name(table, metric) for metric in metrics), *costs_header, "seeds"], rows)
 
 
-def cells(header: list[str], figures: list[float | None]) -> list[str]:
+def cells(header: list[str], values: list[float | None]) -> list[str]:
     """Format a row's figures, each with as many decimals as suit its column."""
     digits = {"M params": 2, "GFLOP": 2, "MAE": 2, "RMSE": 2, "FPS": 0, "seeds": 0}
-    return ["" if x is None else f"{x:.{digits.get(name, 1)}f}" for name, x in zip(header, figures, strict=True)]
+    return ["" if x is None else f"{x:.{digits.get(name, 1)}f}" for name, x in zip(header, values, strict=True)]

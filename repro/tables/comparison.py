@@ -1,85 +1,103 @@
-"""The difference between two rows, with an interval that covers the test sample and the spread over seeds."""
+"""Comparing two rows of a section, and the verdict on a claim."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from repro.families import NETS, family_of
+from repro.evaluation.intervals import Variance
 from repro.tables.records import Section
 from repro.tables.table import Claim, Row, Table
+from repro.tables.variance import MOST_SEEDS, Difference, Scores, paired_difference, unpaired_difference
 
-# Student's t at 97.5%, by degrees of freedom. In between it is nearly linear in their reciprocal.
-_T = {
-    1e9: 1.960,
-    30: 2.042,
-    15: 2.131,
-    10: 2.228,
-    8: 2.306,
-    6: 2.447,
-    5: 2.571,
-    4: 2.776,
-    3: 3.182,
-    2: 4.303,
-    1: 12.706,
-}
+SUPPORTED, CONTRADICTED, SMALLER, UNDECIDED = "supported", "contradicted", "smaller than the paper's", "undecided"
+VERDICTS = (SUPPORTED, CONTRADICTED, SMALLER, UNDECIDED)
+NOT_MEASURED, UNFINISHED = "not measured", "unfinished"
+_SPLITS = 40  # of one net's seeds, when it is compared with itself
 
 
-class Difference(NamedTuple):
-    value: float
-    margin: float  # half of the 95% interval
-    with_seeds: bool  # false where no net has a second seed, and the interval covers the test sample only
+class Finding(NamedTuple):
+    """What one section says about one claim."""
 
-    def __str__(self) -> str:
-        return f"{self.value:+.1f} ± {self.margin:.1f}".replace("-0.0", "+0.0") + "†" * (not self.with_seeds)
-
-
-class Spread(NamedTuple):
-    variance: float
-    freedom: int
+    claim: Claim
+    text: str  # the claim's, with a note if it was tested on simulated images
+    metric: str
+    difference: Difference | None
+    verdict: str
+    detail: str = ""
 
 
-def pooled(groups: list[list[float]]) -> Spread:
-    freedom = sum(len(group) - 1 for group in groups if group)
-    squares = sum(float(np.var(group)) * len(group) for group in groups if group)
-    return Spread(squares / max(freedom, 1), freedom)
+def seed_spread(section: Section, paper: str, metric: str) -> Variance:
+    """Return how much one run's figure varies with the seed, pooled over the section's nets of one paper."""
+    nets = [net for net, records in section.records.items() if records[0]["paper"] == paper]
+    groups = [[s["metrics"][metric] for s in fold] for net in nets for fold in section.scores(Row("", net), metric)]
+    freedom = sum(len(group) - 1 for group in groups)
+    return Variance(sum(float(np.var(group)) * len(group) for group in groups) / max(freedom, 1), freedom)
 
 
-def seed_spread(section: Section, paper: str, metric: str) -> Spread:
-    """Return how much a run's figure varies with the seed, pooled over the section's nets of one paper."""
-    runs = [records for net, records in section.records.items() if net in NETS and family_of(net).paper == paper]
-    return pooled([[record["score"]["metrics"][metric] for record in records] for records in runs])
+def paired_scores(section: Section, row: Row, base: Row, metric: str) -> tuple[Scores, Scores]:
+    """Return both rows' scores for the seeds that both have."""
+    seeds = set(section.seeds(row.net)) & set(section.seeds(base.net))
+    return section.scores(row, metric, seeds), section.scores(base, metric, seeds)
 
 
 def compare(section: Section, row: Row, base: Row, metric: str) -> Difference | None:
     """Return the figure of `row` minus that of `base`, or None if either was not measured."""
-    ours, theirs = section.scores(row), section.scores(base)
-    if not ours or not theirs or not all(len(score["resampled"].get(metric, ())) for score in ours + theirs):
+    ours, theirs = paired_scores(section, row, base, metric)
+    if not ours or len(ours) != len(theirs):
         return None
-    values = [np.array([score["metrics"][metric] for score in scores]) for scores in (ours, theirs)]
-    resampled = [np.mean([score["resampled"][metric] for score in scores], 0) for scores in (ours, theirs)]
-    if row.net == base.net:
-        # Both rows score the same weights, so only their difference varies with the seed.
-        variance, freedom = pooled([(values[0] - values[1]).tolist()])
-        between_seeds = variance / len(ours)
-    else:
-        spreads = [seed_spread(section, family_of(each.net).paper, metric) for each in (row, base)]
-        freedom = min(spread.freedom for spread in spreads)
-        between_seeds = spreads[0].variance / len(ours) + spreads[1].variance / len(theirs) if freedom else 0
-    total = float(np.var(resampled[0] - resampled[1], ddof=1)) + between_seeds
-    # Welch and Satterthwaite: a variance from few seeds is itself uncertain, in proportion to its share.
-    reciprocal = (between_seeds / total) ** 2 / freedom if freedom and total else 0
-    factor = float(np.interp(reciprocal, [1 / degrees for degrees in _T], list(_T.values())))
-    return Difference(float(values[0].mean() - values[1].mean()), factor * math.sqrt(total), freedom > 0)
+    can_pair = section.conditions.paired and (section.conditions.folds > 1 or len(ours[0]) > 1)
+    if can_pair or row.net == base.net:
+        return paired_difference(ours, theirs, metric)
+    first, second = (seed_spread(section, section.records[each.net][0]["paper"], metric) for each in (row, base))
+    return unpaired_difference(section.scores(row, metric), section.scores(base, metric), metric, (first, second))
 
 
-def judge(section: Section, table: Table, claim: Claim) -> tuple[Difference | None, str]:
-    metric = f"{table.metric}/{claim.subset}" if claim.subset else table.metric
-    difference = compare(section, table.rows[claim.better], table.rows[claim.worse], metric)
+def judge(section: Section, table: Table, claim: Claim) -> Finding:
+    rows, metric, text = (table.rows[claim.better], table.rows[claim.worse]), section.metric(table), claim.text
+    if claim.simulated and section.scores(rows[0], f"{metric}/simulated={claim.simulated}"):
+        metric, text = f"{metric}/simulated={claim.simulated}", f"{text} (simulated {claim.simulated})"
+    elif claim.subset:
+        metric = f"{table.metric}/{claim.subset}"
+    difference = compare(section, *rows, metric)
+    done, planned = section.progress({row.net for row in rows})
+    if done < planned:  # a verdict that is read early, and often, is too often wrong
+        return Finding(claim, text, metric, difference, UNFINISHED, f"{done} of {planned} runs")
     if difference is None:
-        return None, "not measured"
-    if abs(difference.value) <= difference.margin:
-        return difference, "within noise"
+        return Finding(claim, text, metric, None, NOT_MEASURED)
+    return Finding(claim, text, metric, difference, *verdict(difference, claim.least_gain))
+
+
+def findings(section: Section, table: Table) -> list[Finding]:
+    return [judge(section, table, claim) for claim in table.claims]
+
+
+def verdict(difference: Difference, gain: float | None) -> tuple[str, str]:
+    """Return one of VERDICTS and a remark on it. `gain` is the paper's, if known."""
+    value, margin = difference.value, difference.margin
     if not difference.with_seeds:
-        return difference, "needs more seeds"
-    return difference, "supported" if difference.value > 0 else "contradicted"
+        return UNDECIDED, "needs a second seed"
+    below_gain = gain is not None and value + margin < gain
+    if value - margin > 0:
+        return SUPPORTED, f"but {SMALLER}" * below_gain
+    if value + margin < 0:
+        return CONTRADICTED, ""
+    if below_gain:
+        return SMALLER, ""
+    if difference.training is None:
+        return UNDECIDED, "a second seed would show how many runs it needs"
+    # If the difference stays what it is, the interval must shrink until it leaves out zero or the paper's gain.
+    if seeds := difference.seeds_for(max(abs(value), gain - value if gain else 0)):
+        return UNDECIDED, f"about {seeds * difference.folds:,} runs a row would decide it"
+    return UNDECIDED, f"with this data, even {MOST_SEEDS * difference.folds:,} runs a row would not decide it"
+
+
+def against_itself(section: Section, net: str, metric: str) -> list[Difference]:
+    """Compare one half of a net's seeds with the other half, for many random splits. The true difference is zero."""
+    scores, half = section.scores(Row("", net), metric), len(section.seeds(net)) // 2
+    if half * len(scores) < 2:
+        return []
+    random, found = np.random.RandomState(0), []
+    for _ in range(_SPLITS):
+        mixed = [[fold[index] for index in random.permutation(len(fold))] for fold in scores]
+        found.append(paired_difference([fold[:half] for fold in mixed], [fold[-half:] for fold in mixed], metric))
+    return [each for each in found if each]

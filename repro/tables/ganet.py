@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from repro.tables.table import Claim, Paper, Row, Table
 
-PAPER = Paper("ganet", "GANet", script_prefix="ganet_", by_class=False)
+PAPER = Paper("ganet", "GANet", script_prefix="ganet_", by_class=False, resolution=2)
 _BACKBONES = (Row("VGG-16", "ganet"), Row("ResNet-50", "ganet-resnet50"))
 _OTHERS = "The paper claims a lead over other methods. We do not train those, so no claim is tested here."
 _BASELINE = Row("Baseline", "ganet-baseline")
@@ -45,7 +45,7 @@ TABLES = (
         (
             Claim("Background Attention helps", 2, 0, "+3 to +4"),
             Claim("Foreground Attention helps", 3, 0, "+3 to +4"),
-            Claim("Full GANet beats its baseline", 4, 0, "about +8"),
+            Claim("Full GANet beats its baseline", 4, 0, "about +8", main=True),
         ),
         paper_note=f"{_FROM_TEXT} They are gains in AP@0.7, and stand beside each claim below.",
         attributes=("light", "altitude", "view"),
@@ -65,7 +65,7 @@ TABLES = (
         "map70",
         (
             Claim("Both kinds of noise together help", 3, 0, "+2"),
-            Claim("Perlin noise helps in fog", 2, 0, "+6.1", subset="light=fog"),
+            Claim("Perlin noise helps in fog", 2, 0, "+6.1", subset="light=fog", simulated="fog"),
         ),
         ("AP@0.7 in fog",),
         _FROM_TEXT,

@@ -5,31 +5,37 @@ from statistics import fmean
 
 from repro.families import FAMILIES, Family, family_of
 from repro.recipe import FINISH_SHARE, Recipe
+from repro.tables.plan import nets_of_large_gains
 from repro.tables.records import Record, Section
 from repro.tables.table import Table
 from repro.text import markdown, markdown_table
 
 
-def method(table: Table, section: Section, records: Sequence[Record]) -> list[str]:
+def method(table: Table, section: Section) -> list[str]:
     """Return the paragraphs under "Method": the commands, the hardware, and how the recipe differs from the paper."""
+    records = [record for net in dict.fromkeys(row.net for row in table.rows) for record in section.finished(net)]
     return [
         "### Method",
         "\n".join(["```sh", *_commands(table, section), "```"]),
         "\n".join(f"- {line}" for line in _circumstances(section, records)),
         *(
             _departures(section, FAMILIES[paper])
-            for paper in dict.fromkeys(family_of(row.net).paper for row in table.rows)
+            for paper in dict.fromkeys(family_of(row.net).paper for row in table.rows if not row.own)
         ),
     ]
 
 
 def _commands(table: Table, section: Section) -> list[str]:
     """Return the commands that repeat the section. Rows with more seeds than the rest need one of their own."""
-    seeds = {row.net: len(section.records.get(row.net, [])) for row in table.rows}
-    least, most = max(min(seeds.values()), 1), max(seeds.values())
+    seeds = {row.net: section.plans.get(row.net, [len(section.seeds(row.net))])[-1] for row in table.rows}
+    least, *more = sorted(set(seeds.values()) - {0})
     command = f"bash {table.script} {' '.join(section.conditions.options.split())}"
-    only = "".join(f" --only {net}" for net, count in seeds.items() if count == most)
-    return [command + f" --seeds {least}" * (least > 1)] + [f"{command} --seeds {most}{only}"] * (most > least)
+    command += "".join(f" --row results/records/{section.name}/rows/{table.id}/{r.net}" for r in table.rows if r.own)
+    first = command + f" --seeds {least}" * (least > 1)
+    groups = {count: [net for net in seeds if seeds[net] == count] for count in more}
+    if section.plans and [set(nets) for nets in groups.values()] == [nets_of_large_gains() & seeds.keys()]:
+        return [f"{first} --more-seeds {more[0]}"]
+    return [first, *(f"{command} --seeds {count} --only {' --only '.join(nets)}" for count, nets in groups.items())]
 
 
 def _departures(section: Section, family: Family) -> str:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from repro.evaluation.summary import extent
+from repro.evaluation.subsets import SIZE_ATTRIBUTE, SIZE_LIMITS, SIZES
 from repro.tables.columns import cells, grid, metric_name
-from repro.tables.comparison import judge, seed_spread
+from repro.tables.comparison import Finding, compare, findings
 from repro.tables.method import method
-from repro.tables.records import Record, Section
+from repro.tables.notes import data_note, plan_note, reading_note, subset_facts
+from repro.tables.records import Section
 from repro.tables.table import Row, Table
 from repro.text import markdown, markdown_table
 
@@ -33,7 +34,7 @@ def page(table: Table, sections: Sequence[Section]) -> str:
         f"```sh\nbash {table.script} --data PATH/{table.dataset.replace(' ', '-')} --profile paper\n```",
     ]
     for section in sections:
-        parts += _section(table, section)
+        parts += _section(section.extended(table), section)
     if not sections:
         return "\n\n".join([*parts, "Nothing has been measured for this table yet."]) + "\n"
     exports = f"[CSV](export/{table.stem}.csv), [LaTeX](export/{table.stem}.tex)"
@@ -41,80 +42,55 @@ def page(table: Table, sections: Sequence[Section]) -> str:
     return "\n\n".join([*parts, "---", closing]) + "\n"
 
 
-def _linked(row: Row) -> str:
-    return f"[{row.label}](../prototxt/{row.net}/train.prototxt)"
+def _linked(row: Row, own_folder: str = "") -> str:
+    return f"[{row.label}]({own_folder if row.own else '../prototxt'}/{row.net}/train.prototxt)"
 
 
 def section_title(section: Section) -> str:
     conditions = section.conditions
-    data = markdown(conditions.subject) + " (real images)" * (not conditions.generated)
-    return f"{data}, `{conditions.profile}` profile{conditions.exact_note}"
+    kind = "" if conditions.generated else f" (real {'thermal ' * conditions.thermal}images)"
+    data = markdown(conditions.subject if conditions.generated else conditions.data)
+    return f"{data}{kind}, `{conditions.profile}` profile{conditions.variant}"
+
+
+def verdict_cell(finding: Finding) -> str:
+    return f"**{finding.verdict}**" + f" ({finding.detail})" * bool(finding.detail)
 
 
 def _section(table: Table, section: Section) -> list[str]:
-    header, rows = grid(section, table)
-    records = [
-        record for net in dict.fromkeys(row.net for row in table.rows) for record in section.records.get(net, [])
-    ]
-    metric = metric_name(table, table.metric)
-    body = [[_linked(row), *cells(header, figures), str(difference or "")] for row, figures, difference in rows]
+    (header, rows), metric = grid(section, table), metric_name(table, section.metric(table))
+    own_folder = f"records/{section.name}/rows/{table.id}"
+    body = [[_linked(row, own_folder), *cells(header, values), str(change or "")] for row, values, change in rows]
     body[table.baseline][-1] = "baseline"
-    parts = [f"## Ours: {section_title(section)}", _data_note(table, section, records)]
-    parts.append(markdown_table(["", *map(markdown, header), f"Δ {metric}"], body))
-    parts.append(_reading_note(table, section))
-    if table.claims:
-        verdicts = [(claim, *judge(section, table, claim)) for claim in table.claims]
-        lines = [[claim.text, f"**{verdict}**", claim.gain, str(ours or "")] for claim, ours, verdict in verdicts]
-        parts.append(markdown_table(["The paper's claim", "verdict here", "its gain", f"our Δ {metric}"], lines, 2))
+    parts = [f"## Ours: {section_title(section)}", data_note(section, table)]
+    parts += [markdown_table(["", *map(markdown, header), f"Δ {metric}"], body), reading_note(section, table)]
+    if found := findings(section, table):
+        lines = [[each.text, verdict_cell(each), each.claim.gain, str(each.difference or "")] for each in found]
+        parts.append(markdown_table(["claim", "verdict here", "the paper's gain", f"our Δ {metric}"], lines, 2))
+        parts.append(plan_note(section, table))
     return [
         *parts,
-        f"![{metric} by row, and against the baseline]({plot_file(table, section, 'rows')})",
+        f"![{metric} of each row, and the differences that were tested]({plot_file(table, section, 'rows')})",
+        *_gains_by_size(table, section),
         f"Also: [precision-recall and loss curves]({plot_file(table, section, 'curves')}), "
         f"and the [records](records/{section.name}).",
-        *method(table, section, records),
+        *method(table, section),
     ]
 
 
-def _data_note(table: Table, section: Section, records: Sequence[Record]) -> str:
-    conditions, score = section.conditions, max((record["score"] for record in records), key=lambda s: len(s["boxes"]))
-    boxes = ", ".join(f"{markdown(name)} {count:,}" for name, count in score["boxes"].items())
-    note = f"{conditions.train_images:,} training and {score['images']:,} test images (test boxes: {boxes})."
-    if conditions.generated:
-        return f"**Generated scenes, not photographs**: they test the pipeline, not the paper. {note}"
-    if _letters(table.dataset) != _letters(conditions.data):
-        note = f"**A stand-in for {table.dataset}**: these figures cannot be compared with the paper's. {note}"
-    return f"{note} Data: {markdown(conditions.credit)}" if conditions.credit else note
-
-
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))
-
-
-def _subset_counts(table: Table, section: Section) -> str:
-    """Say what stands behind each column by attribute. The records of release 0.1 do not hold that."""
-    subsets = next((score["subsets"] for row in table.rows for score in section.scores(row) if "subsets" in score), {})
-    counts = [
-        f"{name.replace('=', ' ', 1)}: {extent(facts, 'image')}, "
-        + ", ".join(f"{facts['boxes'][label]:,} {label} boxes" for label in facts["classes"])
-        for name, facts in subsets.items()
-        if name.partition("=")[0] in table.attributes and facts["classes"]
-    ]
-    return f" They rest on: {markdown('; '.join(counts))}." if counts else ""
-
-
-def _reading_note(table: Table, section: Section) -> str:
-    note = "AP is in percent and all-point, at IoU 0.5 unless stated; a row with several seeds shows their mean."
-    if table.attributes:
-        note += f" Columns by attribute are {metric_name(table, table.metric)}.{_subset_counts(table, section)}"
-    differences = [difference for _, _, difference in grid(section, table).rows if difference]
-    if not differences:
-        return note
-    if not all(difference.with_seeds for difference in differences):
-        return f"{note} † A 95% interval over test images only: add `--seeds 3` to cover the spread over seeds."
-    note += " Δ has a 95% interval over test images and seeds"
-    if len({row.net for row in table.rows}) == 1:
-        return note + "."
-    variance, freedom = seed_spread(section, table.paper.id, table.metric)
-    return (
-        f"{note}; the seed alone moves a run by {variance**0.5:.1f} (standard deviation, {freedom} degrees of freedom)."
+def _gains_by_size(table: Table, section: Section) -> list[str]:
+    """Return a table of each claim's difference on small, medium and large objects, if the records hold them."""
+    boxes = {size: subset_facts(section, table, f"{SIZE_ATTRIBUTE}={size}")["boxes"].total() for size in SIZES}
+    sizes, lines = [size for size in SIZES if boxes[size]], []
+    for claim in table.claims:
+        rows = table.rows[claim.better], table.rows[claim.worse]
+        classes = {len(record["score"]["boxes"]) for row in rows for record in section.finished(row.net)}
+        gains = [compare(section, *rows, f"map/{SIZE_ATTRIBUTE}={size}") for size in sizes]
+        if any(gains) and len(classes) == 1 and not claim.subset:
+            lines.append([claim.text, *(str(gain or "") for gain in gains)])
+    note = (
+        "Small objects are under {} pixels (the root of the box's area), and large ones from {}. "
+        "These differences get no verdict: among so many intervals, some leave out zero by chance."
     )
+    header = ["Δ AP@0.5 by object size", *(f"{size} ({boxes[size]:,} boxes)" for size in sizes)]
+    return [markdown_table(header, lines), note.format(*SIZE_LIMITS)] if lines else []

@@ -36,5 +36,5 @@ def write_site(results: Path, plotted: Container[str] | None = None) -> None:
     for section in sections:
         for table in TABLES.values():
             if section.shows(table) and (plotted is None or section.name in plotted):
-                plot_rows(table, section, results / plot_file(table, section, "rows"))
-                plot_curves(table, section, results / plot_file(table, section, "curves"))
+                plot_rows(section.extended(table), section, results / plot_file(table, section, "rows"))
+                plot_curves(section.extended(table), section, results / plot_file(table, section, "curves"))

@@ -1,6 +1,7 @@
 """The types that describe a paper's table: its rows, its figures and the claims that it makes."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -9,6 +10,7 @@ class Paper:
     title: str
     script_prefix: str
     by_class: bool  # its tables show AP for each class; otherwise the count errors, and AP at two overlaps
+    resolution: float = 1  # the smallest gain, in points, that a practical number of runs can be expected to decide
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Row:
     net: str  # a name in repro.families.NETS
     paper: tuple[float | None, ...] = ()  # the paper's own figures, in the order of the table's paper_columns
     kappa: int | None = None  # scores the net with this kappa in place of its own
+    own: bool = False  # a user's net, which `--row` added
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,14 @@ class Claim:
     worse: int
     gain: str  # as the paper reports it
     subset: str = ""  # the attribute value that the claim is about, such as "light=fog"
+    simulated: str = ""  # the simulated condition that stands in for the subset where the data lacks it
+    main: bool = False  # it is the paper's central claim, which the overview quotes
+
+    @property
+    def least_gain(self) -> float | None:
+        """The paper's gain as a number: the lower end if it gives a range, and None if it gives no figure."""
+        number = re.search(r"[\d.]+", self.gain)
+        return float(number[0]) if number else None
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,16 @@ class Table:
     paper_note: str = ""
     baseline: int = 0
     attributes: tuple[str, ...] = ()  # image attributes, such as light, whose values each get a column
+
+    def with_own_row(self, net: str) -> "Table":
+        """Add a user's net as the last row, with the claim that it beats the baseline."""
+        claim = Claim(f"{net} beats the row “{self.rows[self.baseline].label}”", len(self.rows), self.baseline, "")
+        return replace(self, rows=(*self.rows, Row(net, net, own=True)), claims=(*self.claims, claim))
+
+    @property
+    def simulates(self) -> bool:
+        """Whether its nets are also tested in simulated night and fog."""
+        return any(claim.simulated for claim in self.claims)
 
     @property
     def id(self) -> str:

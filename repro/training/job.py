@@ -17,8 +17,9 @@ from repro.data.dataset import Dataset
 from repro.data.load import as_one_class
 from repro.data.pieces import with_large_images_cut
 from repro.errors import ReproError
-from repro.families import NETS, family_of, recipe_of
+from repro.families import NETS, Family, family_of, recipe_of
 from repro.families.files import net_files
+from repro.families.own import OwnNet
 from repro.machine import Compute
 from repro.preprocessing import Preprocessing
 from repro.recipe import MEAN, Recipe
@@ -73,6 +74,7 @@ class Setup:
     cache: Path | None = None  # for narrowed backbones
     one_class: bool = False  # the data set's classes have been merged
     compute: Compute = field(default_factory=Compute)
+    own: Mapping[str, OwnNet] = field(default_factory=dict)  # the user's nets, by name
 
     @cached_property
     def fingerprint(self) -> str:
@@ -82,7 +84,12 @@ class Setup:
     def _in_frames(self) -> Dataset:
         return with_large_images_cut(self.dataset)
 
+    def family(self, net: str) -> Family:
+        return self.own[net].family if net in self.own else family_of(net)
+
     def recipe(self, net: str) -> Recipe:
+        if net in self.own:
+            return self.own[net].fitted(self.recipe(next(iter(self.family(net).nets))))
         recipe = recipe_of(net, self.profile)
         if iterations := self.changes.get("iterations"):
             recipe = replace(recipe, schedule=recipe.schedule.lasting(iterations))
@@ -91,7 +98,7 @@ class Setup:
         return recipe.in_batches_of(self.changes.get("batch", recipe.schedule.batch))
 
     def job(self, name: str, seed: int) -> Job:
-        family, design, recipe = family_of(name), NETS[name], self.recipe(name)
+        family, design, recipe = self.family(name), self.own.get(name) or NETS[name], self.recipe(name)
         dataset = as_one_class(self._in_frames) if family.one_class else self._in_frames
         file, source = self.backbone_files.get(design.backbone or ""), None
         if design.backbone and (file or recipe.widths.pretrained):
@@ -118,7 +125,7 @@ class Setup:
                 load_narrowed(net, source, recipe, dataset.train, self.cache and self.cache / f"{key}.caffemodel")
             elif source:
                 load_pretrained(net, source)
-            if gains := family.identity_gains(net.params):
+            if gains := family.identity_gains([node.name for node in net.nodes], recipe):
                 start_as_identity(net, gains, first_images(net, dataset.train, seed, wanted, steps))
 
         key = digest(files, self.fingerprint, settings["backbone"], asdict(wanted))

@@ -25,20 +25,25 @@ def first_images(net: Net, samples: Sequence[Sample], seed: int, wanted: Augment
 
 @torch.no_grad()
 def start_as_identity(net: Net, gains: Mapping[str, float], images: Tensor) -> None:
-    """Make each named convolution, with its BatchNorm and Scale, pass its input on times the given gain.
+    """Make each layer that `gains` names pass the features of the layers below it on.
 
-    The convolution copies each channel, and the Scale restores the mean and variance that BatchNorm takes away.
+    A convolution copies each channel, and its Scale restores the mean and variance that its BatchNorm takes away, times
+    the gain. In a sum, the Scale that ends the first summand starts at the gain times the size of the second.
     """
-    scales = {node.tops[0]: node for node in net.nodes if node.type == "Scale" and len(node.blobs) == 2}
+    scales = {node.tops[0]: node.blobs for node in net.nodes if node.type == "Scale" and len(node.blobs) == 2}
     statistics = [(blob, blob.clone()) for blob in net.buffers()]
-    for node in net.nodes:
+    for node in (node for node in net.nodes if node.name in gains):
+        gain, is_sum = gains[node.name], node.type == "Eltwise" and node.bottoms[0] in scales
         keeps_width = node.type == "Convolution" and node.blobs[0].shape[0] == node.blobs[0].shape[1]
-        if node.name in gains and keeps_width and node.tops[0] in scales:
-            x = net.run({net.graph.sources[0].tops[0]: images}, node.bottoms)[node.bottoms[0]]
+        if not (is_sum or (keeps_width and node.tops[0] in scales)):
+            continue
+        x = net.run({net.graph.sources[0].tops[0]: images}, node.bottoms[-1:])[node.bottoms[-1]]
+        if is_sum:
+            scales[node.bottoms[0]][0].fill_(gain * x.square().mean().sqrt())
+        else:
             variance, mean = torch.var_mean(x, (0, 2, 3), correction=0)
-            weight, bias = scales[node.tops[0]].blobs
             nn.init.dirac_(node.blobs[0])
-            weight.copy_(gains[node.name] * (variance + _EPS).sqrt())
-            bias.copy_(gains[node.name] * mean)
+            scales[node.tops[0]][0].copy_(gain * (variance + _EPS).sqrt())
+            scales[node.tops[0]][1].copy_(gain * mean)
     for blob, before in statistics:  # these passes are no part of the training
         blob.copy_(before)

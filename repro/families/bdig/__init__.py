@@ -6,9 +6,10 @@ from typing import ClassVar
 
 from repro.anchors import MODIFYING_R, STANDARD
 from repro.families.bdig import modules
-from repro.families.bdig.net import Bdig
+from repro.families.bdig.net import Bdig, is_short
 from repro.families.family import register_family
 from repro.families.ssd.family import MultiBox
+from repro.recipe import Recipe
 
 _DEEP = ("conv5_3", "fc7")
 _PRODUCT = Bdig(embed=_DEEP, rates=(1, 2), fusion="product")
@@ -36,5 +37,6 @@ class BdigFamily(MultiBox):
     }
     attention_blobs = r".*_[lr]am_mask"
 
-    def identity_gains(self, layers: Collection[str]) -> dict[str, float]:
-        return modules.identity_gains(layers)
+    def identity_gains(self, layers: Collection[str], recipe: Recipe) -> dict[str, float]:
+        # The authors' release fixes how a summed FTM starts, but a short schedule cannot recover from that start.
+        return modules.identity_gains(layers, faint_sums=is_short(recipe))

@@ -4,11 +4,13 @@ The modules sit in the middle of a pretrained backbone, so each starts by passin
 """
 
 import math
+import re
 from collections.abc import Collection, Sequence
 
 from repro.net_builder import FIXED, ZERO, NetBuilder
 
 _GAUSSIAN = {"type": "gaussian", "std": 0.01}
+_FAINT = 0.05  # the share at which a summed FTM starts; at 0, its last ReLU would pass no gradient
 
 
 def image_pyramid(net: NetBuilder, layer: str) -> str:
@@ -26,20 +28,15 @@ def image_pyramid(net: NetBuilder, layer: str) -> str:
     return x
 
 
-def feature_transform(
-    net: NetBuilder, stem: str, image: str, neck: int, channels: int, rates: Sequence[int], gain: float = 1
-) -> str:
-    """FTM: 3x3 and 1x1, then one more 3x3 (the basic form) or parallel dilated ones that a 1x1 joins.
-
-    `gain` is the size at which its output starts.
-    """
+def feature_transform(net: NetBuilder, stem: str, image: str, neck: int, channels: int, rates: Sequence[int]) -> str:
+    """FTM: 3x3 and 1x1, then one more 3x3 (the basic form) or parallel dilated ones that a 1x1 joins."""
     filler = _GAUSSIAN if net.widths.filler == "xavier" else {"type": net.widths.filler}
     x = net.conv_bn_relu(f"{stem}_31", image, neck, weight_filler=filler)
     x = net.conv_bn_relu(f"{stem}_32", x, neck if stem == "conv3_3" else 2 * neck, 1, weight_filler=filler)
     if tuple(rates) == (1,):
-        return net.conv_bn_relu(f"{stem}_33", x, channels, gain=gain, weight_filler=filler)
+        return net.conv_bn_relu(f"{stem}_33", x, channels, weight_filler=filler)
     branches = [net.conv_bn_relu(f"{stem}_33_r{rate}", x, neck, dilation=rate, weight_filler=filler) for rate in rates]
-    return net.conv_bn_relu(f"{stem}_34", net.concat(f"{stem}_cat", *branches), channels, 1, gain, weight_filler=filler)
+    return net.conv_bn_relu(f"{stem}_34", net.concat(f"{stem}_cat", *branches), channels, 1, weight_filler=filler)
 
 
 def residual_product(net: NetBuilder, stem: str, guide: str, x: str) -> str:
@@ -80,9 +77,10 @@ def residual_attention(net: NetBuilder, stem: str, x: str) -> str:
     return unit("post", net.sum(f"{stem}_ram_sum", trunk, attended))
 
 
-def identity_gains(layers: Collection[str]) -> dict[str, float]:
-    """Name the convolutions that lie on the backbone's own path. Their gains make up for masks that start at 0.5."""
+def identity_gains(layers: Collection[str], faint_sums: bool) -> dict[str, float]:
+    """Name the layers that lie on the backbone's own path. The convolutions' gains make up for masks of 0.5."""
     gains = {name: 2.0 for name in layers if name.endswith("_lam_trunk")}
+    gains |= {name: _FAINT for name in layers if faint_sums and re.fullmatch(r"Elt(\d_3|_fc7)", name)}
     stems = (name.removesuffix("_fused") for name in layers if name.endswith("_fused"))
     return gains | {f"{stem}_fused": 1 / 1.5 if f"{stem}_ram_logit" in layers else 1 for stem in stems}
 

@@ -13,7 +13,6 @@ from repro.net_builder import NetBuilder
 from repro.recipe import Recipe
 
 _ATTENTION = {"LAM": modules.light_attention, "RAM": modules.residual_attention}
-_FAINT = 0.05  # the starting gain of a branch that ends in a ReLU, which passes no gradient at 0
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Bdig(Design):
     def build(self, name: str, recipe: Recipe, classes: int, training: bool) -> Message:
         net = NetBuilder(name, recipe)
         multibox.data_layer(net, recipe, training)
-        features = self._features(net, recipe)
+        features = self._features(net)
         heads = [f"{level.layer}_norm" if level.norm else level.layer for level in self.levels]
         blobs = [
             multibox.normalize(net, head, features[level.layer], level.norm) if level.norm else features[level.layer]
@@ -54,12 +53,12 @@ class Bdig(Design):
             multibox.output(net, [loc, multibox.probabilities(net, conf, classes + 1), anchors, *arm], classes + 1)
         return net.net
 
-    def _features(self, net: NetBuilder, recipe: Recipe) -> dict[str, str]:
+    def _features(self, net: NetBuilder) -> dict[str, str]:
         """Add the backbone, and return each layer's blob. Where a module is embedded, its output takes that place."""
         features: dict[str, str] = {}
 
         def tap(layer: str) -> str:
-            features[layer] = self._embed(net, recipe, layer) if layer in self.embed else layer
+            features[layer] = self._embed(net, layer) if layer in self.embed else layer
             return features[layer]
 
         x = tap(vgg_fc(net, net.max_pool("pool5", vgg(net, tap=tap))))
@@ -68,12 +67,10 @@ class Bdig(Design):
             tap(vgg_conv(net, "conv6_2", x, 2 * net.widths.neck, stride=2))
         return features
 
-    def _embed(self, net: NetBuilder, recipe: Recipe, layer: str) -> str:
+    def _embed(self, net: NetBuilder, layer: str) -> str:
         stem = layer.replace("fc7", "conv_fc7")
         image = modules.image_pyramid(net, layer)
-        # The authors' release fixes how a summed FTM starts. A short schedule cannot recover from so large a change.
-        gain = _FAINT if self.fusion == "sum" and _is_short(recipe) else 1
-        guide = modules.feature_transform(net, stem, image, net.widths.neck, net.channels[layer], self.rates, gain)
+        guide = modules.feature_transform(net, stem, image, net.widths.neck, net.channels[layer], self.rates)
         if self.fusion == "sum":
             x = net.sum(stem.replace("conv", "Elt"), guide, layer)
         else:
@@ -93,11 +90,11 @@ class Bdig(Design):
                     above = net.add("Crop", f"{above}_crop", above, x)
                 x = net.sum(f"Elt{n}", x, above)
             x = conv_relu(f"P{n}", net.relu(x), net.widths.neck)
-            pyramid.insert(0, modules.feature_enhancement(net, x, _is_short(recipe)) if self.fem else x)
+            pyramid.insert(0, modules.feature_enhancement(net, x, is_short(recipe)) if self.fem else x)
         return pyramid
 
 
-def _is_short(recipe: Recipe) -> bool:
+def is_short(recipe: Recipe) -> bool:
     """Every profile but `paper` replaces the paper's long SGD schedule by a short one."""
     return bool(recipe.schedule.solver["type"] != "SGD")
 

@@ -1,9 +1,11 @@
 """GANet, its baseline, and every net in between that the paper's tables compare."""
 
+import re
 from dataclasses import replace
 from typing import ClassVar
 
 from converters import Layer
+from converters.formats import Message
 from repro.families.family import Augment, Family, register_family
 from repro.families.ganet.crops import GanetCrops
 from repro.families.ganet.net import Ganet
@@ -45,7 +47,7 @@ class GanetFamily(Family):
     recipes: ClassVar = {
         "demo": DEMO,
         "cpu": _CPU,
-        "wide": Recipe(WIDE, replace(_CPU.augmentation, input_scale=1), adam(8, 4000, 2e-4, 100)),
+        "wide": Recipe(WIDE, replace(_CPU.augmentation, input_scale=1), adam(8, 9000, 2e-4, 100)),
         "gpu": Recipe(Widths(), replace(_PAPER_CROPS, object_size=32), adam(10, 2000, 2e-4, 100)),
         "paper": Recipe(Widths(), _PAPER_CROPS, Schedule(10, 100_000, _PAPER_SOLVER | {"stepsize": 10_000})),
     }
@@ -55,6 +57,10 @@ class GanetFamily(Family):
 
     def augmentation(self, layer: Layer, size: int) -> Augment:
         return GanetCrops(layer)
+
+    def design_with(self, data_layer: Message) -> Ganet:
+        """The kinds of noise belong to the net, and the rest of the augmentation to the profile."""
+        return Ganet(noise=tuple(re.findall("brightness|perlin", data_layer.python_param.param_str)))
 
     def describe_widths(self, recipe: Recipe) -> dict[str, str]:
         widths = {"VGG's widths": recipe.widths.stages[:4], "ResNet's widths": recipe.widths.resnet_stages}

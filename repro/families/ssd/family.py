@@ -24,7 +24,7 @@ class MultiBox(Family):
     recipes: ClassVar = {
         "demo": DEMO,
         "cpu": Recipe(NARROW, _CROPS, adam(8, 2600, 1.5e-3, 50)),
-        "wide": Recipe(WIDE, replace(_CROPS, input_scale=1), adam(8, 4000, 2e-4, 100)),
+        "wide": Recipe(WIDE, replace(_CROPS, input_scale=1), adam(8, 2400, 2e-4, 100)),
         "gpu": Recipe(Widths(), Augmentation(320, object_size=32), adam(16, 2500, 2e-4, 100)),
         "paper": Recipe(Widths(), Augmentation(320), Schedule(8, 120_000, _SGD | _STEPS)),
     }

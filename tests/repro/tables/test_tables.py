@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from repro.errors import ReproError
 from repro.families import NETS
 from repro.tables.catalog import TABLES
 from repro.tables.comparison import compare, judge
 from repro.tables.page import page
-from repro.tables.records import Section, read_sections
-from repro.tables.runner import plan
+from repro.tables.plan import planned_seeds, shard_runs
+from repro.tables.records import Conditions, Section, read_sections
 from repro.tables.site import render
 from repro.text import csv_text, latex, markdown
 
@@ -36,32 +37,63 @@ def test_every_table_has_its_script_and_every_net_a_row():
 
 
 def test_shards_share_out_each_run_once():
-    shares = [plan(list(TABLES.values()), 2, (), (index, 3)) for index in (1, 2, 3)]
-    assert sorted(pair for share in shares for pair in share) == sorted((net, seed) for net in NETS for seed in (0, 1))
+    seeds = planned_seeds(list(TABLES.values()), 2, None, ())
+    shares = [run for index in (1, 2, 3) for run in shard_runs(seeds, 4, (index, 3))]
+    assert sorted(shares) == sorted((net, seed, fold) for net in NETS for seed in (0, 1) for fold in range(4))
+
+
+def test_more_seeds_go_to_the_claims_of_large_gains():
+    assert planned_seeds([TABLES["bdig6"]], 2, 5, ()) == {"setting-r": 5, "bdig-lam": 2, "bdig": 5}
+    with pytest.raises(ReproError, match="at least --seeds"):
+        planned_seeds([TABLES["bdig6"]], 3, 2, ())
 
 
 def section(**runs):
     """For each net, its seeds' mAP. Resamples move all nets alike, so the paired noise is nil."""
     noise = np.random.default_rng(0).normal(0, 5, 200)
-    scores = {
-        net.replace("_", "-"): [{"score": {"metrics": {"map": x}, "resampled": {"map": x + noise}}} for x in values]
+    facts = {"boxes": {"car": 9}, "rare_classes": []}
+    records = {
+        net.replace("_", "-"): [
+            {
+                "seed": seed,
+                "fold": 0,
+                "paper": "bdig",
+                "score": {"metrics": {"map": x}, "resampled": {"map": x + noise}} | facts,
+            }
+            for seed, x in enumerate(values)
+        ]
         for net, values in runs.items()
     }
-    return Section("test", None, frozenset(), scores)
+    return Section("test", Conditions("", "", False, "", 0, "", {}, "", folds=1, paired=True), frozenset(), records)
 
 
-@pytest.mark.parametrize(("value", "verdict"), [(60, "supported"), (54, "within noise"), (40, "contradicted")])
-def test_verdicts_allow_for_the_spread_over_seeds(value, verdict):
+@pytest.mark.parametrize(("value", "verdict"), [(60, "supported"), (54, "undecided"), (40, "contradicted")])
+def test_a_row_of_one_seed_is_assumed_to_vary_as_the_others_do(value, verdict):
     table = TABLES["bdig2"]
-    difference, found = judge(section(refinedet=[49, 50, 51], modifying_r=[value]), table, table.claims[0])
+    found = judge(section(refinedet=[49, 50, 51], modifying_r=[value]), table, table.claims[0])
     # A standard deviation of 1 from three seeds: t(2) x sqrt(1/3 + 1).
-    assert difference == (value - 50, pytest.approx(4.303 * (4 / 3) ** 0.5), True)
-    assert found == verdict
+    assert (found.difference.value, found.difference.margin) == (
+        value - 50,
+        pytest.approx(4.303 * (4 / 3) ** 0.5, 1e-3),
+    )
+    assert found.verdict == verdict
+
+
+def test_rows_are_paired_on_the_seeds_that_both_have():
+    table = TABLES["bdig2"]
+    found = judge(section(refinedet=[40, 50, 60, 99], modifying_r=[45, 56, 67]), table, table.claims[0])
+    assert (found.difference.value, found.difference.margin) == (6, pytest.approx(4.303 / 3**0.5, 1e-3))
+
+
+def test_no_verdict_is_given_before_the_planned_runs_are_finished():
+    table, early = TABLES["bdig2"], section(refinedet=[49, 50, 51], modifying_r=[60, 61, 62.1])
+    found = judge(replace(early, plans={"refinedet": [3], "modifying-r": [3, 5]}), table, table.claims[0])
+    assert (found.verdict, found.detail) == ("unfinished", "6 of 8 runs")
 
 
 def test_one_seed_supports_nothing():
     table, single = TABLES["bdig2"], section(refinedet=[50], modifying_r=[60])
-    assert judge(single, table, table.claims[0])[1] == "needs more seeds"
+    assert judge(single, table, table.claims[0])[-2:] == ("undecided", "needs a second seed")
     assert compare(single, table.rows[2], table.rows[0], "map") is None
 
 
