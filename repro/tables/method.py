@@ -32,6 +32,8 @@ def _commands(table: Table, section: Section) -> list[str]:
     command = f"bash {table.script} {' '.join(section.conditions.options.split())}"
     command += "".join(f" --row results/records/{section.name}/rows/{table.id}/{r.net}" for r in table.rows if r.own)
     first = command + f" --seeds {least}" * (least > 1)
+    if 0 in seeds.values():
+        first += "".join(f" --only {net}" for net in seeds if seeds[net])
     groups = {count: [net for net in seeds if seeds[net] == count] for count in more}
     if section.plans and [set(nets) for nets in groups.values()] == [nets_of_large_gains() & seeds.keys()]:
         return [f"{first} --more-seeds {more[0]}"]

@@ -7,7 +7,7 @@ from typing import Any
 from repro.data.public import PUBLIC_SETS
 from repro.evaluation.summary import extent
 from repro.tables.columns import grid, metric_name
-from repro.tables.comparison import seed_spread
+from repro.tables.comparison import findings, seed_spread
 from repro.tables.records import Section
 from repro.tables.table import Table
 from repro.text import markdown
@@ -105,6 +105,7 @@ def _counts(section: Section, table: Table, subset: str) -> str:
 
 def _interval_notes(section: Section, table: Table) -> list[str]:
     differences = [difference for _, _, difference in grid(section, table).rows if difference]
+    differences += [finding.difference for finding in findings(section, table) if finding.difference]
     if not differences:
         return []
     warning = [TOO_NARROW] * resamples_images(section)

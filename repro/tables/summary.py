@@ -55,7 +55,7 @@ def _of_paper(paper: Paper, sections: Sequence[Section]) -> list[str]:
         return []
     verdicts = [f"{counts[verdict]} {verdict}" for verdict in (*VERDICTS, UNFINISHED) if counts[verdict]]
     sentences = [
-        f"With the `{sections[0].conditions.profile}` profile, the tests of {paper.title}'s claims came out as "
+        f"With the `{sections[0].conditions.profile}` profile, the verdicts on {paper.title}'s claims are: "
         f"{_listed(verdicts)}; the median margin is ±{median(each.margin for *_, each in judged):.1f} points of AP."
     ]
     for section, finding, difference in judged:

@@ -1,24 +1,59 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
 from repro.evaluation.score import score
 from repro.tables import records
 from repro.tables.catalog import TABLES
+from repro.tables.comparison import judge
 from repro.tables.page import page
 from repro.tables.records import cached_record, read_sections
+from repro.tables.site import render
 from tests.repro.evaluation.cases import random_case
 
 ROOT = Path(__file__).parents[3]
+FORMATS = Path(__file__).with_name("formats")  # one small section of each format, as its release wrote it
 
 
 @pytest.fixture
 def folder(tmp_path):
-    """The folder of one section, in a copy of the committed records."""
-    shutil.copytree(ROOT / "results/records", tmp_path / "records")
+    """The folder of the section of format 1, in a copy of the records."""
+    shutil.copytree(FORMATS / "records", tmp_path / "records")
     return next(tmp_path.glob("records/*/bdig-seed0.json")).parent
+
+
+def test_records_of_format_1_open_and_say_that_their_intervals_are_too_narrow():
+    old, table = read_sections(FORMATS)[0], TABLES["bdig6"]
+    assert (old.conditions.folds, old.conditions.paired, old.seeds("setting-r")) == (1, False, [0, 1])
+    assert judge(old, table, table.claims[1]).metric == "map"
+    files = render([old])
+    assert all("too narrow" in files[name] for name in ("README.md", "bdig_table6.md", "export/bdig_table6.tex"))
+    assert "232 test images in 7 sequences" in files["bdig_table6.md"] and "thermal" in files["bdig_table6.md"]
+
+
+def test_records_of_format_2_give_a_mean_over_folds_and_seeds():
+    new, table = read_sections(FORMATS)[1], TABLES["bdig6"]
+    means = [fmean(record["score"]["metrics"]["map_frequent"] for record in new.records[net]) for net in new.records]
+    found = judge(new, table, table.claims[1])
+    assert list(new.records) == ["bdig", "setting-r"] and found.difference.value == pytest.approx(means[0] - means[1])
+    files = render([new])
+    for words in (
+        "135 images in 33 sequences",
+        "rare classes",
+        "by object size",
+        "--seeds 2 --only setting-r --only bdig",
+    ):
+        assert words in files["bdig_table6.md"]
+    assert "Each net against itself" in files["README.md"] and "too narrow" not in "".join(files.values())
+
+
+def test_a_seed_with_a_missing_fold_enters_no_figure(folder, tmp_path):
+    next(tmp_path.glob("records/*/bdig-seed1-fold0.json")).unlink()
+    section, table = read_sections(tmp_path)[1], TABLES["bdig6"]
+    assert section.seeds("bdig") == [0] and judge(section, table, table.claims[1]).detail == "7 of 8 runs"
 
 
 def test_copies_and_stray_files_change_nothing(folder, tmp_path):
