@@ -21,7 +21,7 @@ FORMAT_VERSION = 2
 Record: TypeAlias = dict[str, Any]
 # The source that lies between a run's weights and its record, from reading the pixels to the scores.
 _MEASURING_CODE = ("data", "detection", "evaluation", "families", "tables/measure.py")
-_FORMAT_1_CONDITIONS = {"folds": 1, "paired": False}
+_FORMAT_1_CONDITIONS: dict[str, Any] = {"folds": 1, "paired": False}
 
 
 @dataclass(frozen=True)
