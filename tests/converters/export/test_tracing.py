@@ -63,8 +63,8 @@ def test_common_functions_need_no_other_exporter(name, monkeypatch):
 
 @pytest.mark.parametrize("name", WITHOUT_RULES)
 def test_other_calls_go_to_torchs_exporter(name):
-    if name == "assignment" and torch.__version__ < "2.13":
-        pytest.skip("this torch's exporter refuses an assignment to a tensor of free size")
+    if name in ("assignment", "fixed sizes") and torch.__version__ < "2.13":
+        pytest.skip("the exporter of torch 2.11 fails on this assignment, and on nn.LSTM")
     assert_traces(WITHOUT_RULES[name])
 
 
