@@ -6,10 +6,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from converters import CaffeError, Net
 from converters.formats import Message, read_net, to_text
 from repro.errors import ReproError
 from repro.families.family import FAMILIES, Design, data_layers, output_layers
-from repro.recipe import Recipe, Widths
+from repro.recipe import FINISH_STAGE, Recipe, Widths
 
 FILES = ("train.prototxt", "deploy.prototxt")
 # A backbone is known by the names of two of its layers. The first has 64 channels at the papers' width.
@@ -67,4 +68,17 @@ class OwnNet(Design):
         for layer in net.layer:
             if layer.type == "BatchNorm":
                 layer.batch_norm_param.moving_average_fraction = recipe.schedule.average_fraction
+        self._require_fit(net, recipe, training)
         return net
+
+    def _require_fit(self, net: Message, recipe: Recipe, training: bool) -> None:
+        """Build the net for every input that it will get, so that a fault shows before anything is trained."""
+        images, path = recipe.augmentation, self.folder / FILES[not training]
+        sides: dict[tuple[str, ...], int] = {(): images.crop if training and images.crop else images.size}
+        if training and images.finish:
+            sides[(FINISH_STAGE,)] = images.finish[0]
+        for stages, side in sides.items():
+            try:
+                Net(path, phase="TRAIN" if training else "TEST", stages=stages, definition=net)
+            except CaffeError as error:
+                raise ReproError(f"{error} (with the profile's input of {side} pixels)") from None

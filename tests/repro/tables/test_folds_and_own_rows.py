@@ -68,4 +68,6 @@ def test_a_folder_that_cannot_be_a_row_is_refused(table, tmp_path):
     )
     with pytest.raises(ReproError, match="its net has 2 classes, and the data set has"):
         table("bdig6", "--row", few)
+    with pytest.raises(ReproError, match=r"refinedet.train\.prototxt.*differ in shape.*the profile's input of"):
+        table("bdig6", "--row", PROTOTXT / "refinedet")  # at the paper's size, its maps need no Crop
     assert not (tmp_path / "results").exists()
