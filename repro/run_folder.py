@@ -66,6 +66,27 @@ class RunFolder:
         except (KeyError, TypeError, AttributeError) as error:
             raise ReproError(f"{self.info_file}: damaged: {error}") from None
 
+    def read_detector_info(self) -> RunInfo:
+        """Like `read_info`, but it refuses a run that cannot detect."""
+        info = self.read_info()
+        if not self.finished:
+            raise ReproError(f"{self.path}: its training has not ended; run the same command again to resume it")
+        if info.preprocessing is None:
+            raise ReproError(f"{self.path}: its net is not a detector, or its solver has no test net")
+        return info
+
+    def read_training_images(self) -> tuple[str, ...]:
+        """The keys of the images that the weights were trained on, as far as they are known."""
+        listed = self.training_images.is_file()
+        return tuple(self.training_images.read_text(errors="replace").split()) if listed else ()
+
+    def unlisted_data(self) -> list[list[str]]:
+        """The name and fingerprint of each data set that the weights were trained on without a list of its images."""
+        settings = self.read_info().settings
+        if self.training_images.is_file() or "fingerprint" not in settings:
+            return settings.get("unlisted", [])
+        return [[settings["data"], settings["fingerprint"]]]
+
     def write_info(self, info: RunInfo) -> None:
         write_atomically(self.info_file, json.dumps({"format": FORMAT_VERSION, **asdict(info)}, indent=2) + "\n")
 

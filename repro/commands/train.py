@@ -11,7 +11,12 @@ from repro.recipe import SNAPSHOT_SECONDS
 
 
 def train(
-    net: Annotated[str, Argument(help="bdig, ganet, another row's net (a folder of prototxt/), or a solver.prototxt.")],
+    net: Annotated[
+        str,
+        Argument(
+            help="bdig, ganet, another row's net (a folder of prototxt/), a solver.prototxt, or a run to fine-tune."
+        ),
+    ],
     out: Annotated[Path, Option(metavar="RUN", help="The run folder.")],
     data: options.Data = None,
     profile: options.Profile = None,
@@ -33,11 +38,13 @@ def train(
     device: options.Device = "auto",
     exact: options.Exact = False,
     snapshot_seconds: Annotated[float, Option(min=0, help="The time between snapshots.")] = SNAPSHOT_SECONDS,
+    score: Annotated[bool, Option(help="End with the score on the data set's test split.")] = True,
 ) -> None:
     """Train one net. After an interruption, the same command goes on from the last snapshot.
 
     \b
     uav-repro train bdig --data ~/my-voc --out runs/mine
+    uav-repro train runs/mine --data ~/new-site --out runs/tuned
     uav-repro train models/refinedet/solver.prototxt --weights vgg.caffemodel --out runs/job
     """
     from repro import machine
@@ -46,17 +53,26 @@ def train(
     from repro.data.verification import verify
     from repro.families import NETS
     from repro.families.files import net_of_folder
-    from repro.run_folder import RunFolder
+    from repro.run_folder import RunFolder, find_run
     from repro.training.caffe_job import caffe_job
+    from repro.training.fine_tuning import fine_tuning_job
+    from repro.training.outcome import held_out_score, plot_loss
     from repro.training.train import train as run_job
 
     compute = options.make_compute(device, exact)
-    net = net_of_folder(Path(net)) if net not in NETS and Path(net).is_dir() else net
-    if net in NETS:
+    changes = {"iterations": iterations, "batch": batch, "size": size}
+    start, run = RunFolder(find_run(net)), RunFolder(out)
+    if net not in NETS and start.info_file.is_file():
+        _refuse("a run that is fine-tuned", profile=profile, vgg=vgg, resnet=resnet, weights=weights)
+        if out.resolve().is_relative_to(start.path.resolve()):
+            raise ReproError(f"--out {out}: fine-tuning leaves {net} as it is; name a new folder outside it")
+        given = {name: value for name, value in changes.items() if value is not None}
+        job = fine_tuning_job(start, load_dataset(data, one_class), given, seed or 0, one_class).on(compute)
+    elif net in NETS or Path(net).is_dir():
+        net = net if net in NETS else net_of_folder(Path(net))
         _refuse(net, weights=weights)
         if not (vgg and resnet):  # the other backbone's weights alone would be ignored
             _refuse(net, **{"resnet": resnet} if NETS[net].backbone == "vgg16" else {"vgg": vgg})
-        changes = {"iterations": iterations, "batch": batch, "size": size}
         setup = options.make_setup(data, profile, one_class, {"vgg16": vgg, "resnet50": resnet}, changes, compute)
         job = setup.job(net, seed or 0)
     elif Path(net).is_file():
@@ -69,12 +85,15 @@ def train(
             Path(net), load_dataset(data, one_class) if data else None, weights, backbone, iterations, one_class
         ).on(compute)
     else:
-        raise ReproError(f"{net}: neither a solver file nor one of the nets {', '.join(NETS)}")
+        raise ReproError(f"{net}: neither a run, a solver file nor one of the nets {', '.join(NETS)}")
     if job.dataset:
         verify(job.dataset)
-    run_job(job, RunFolder(out), snapshot_seconds)
+    run_job(job, run, snapshot_seconds)
     if not machine.RANK:
-        print(f"Trained: {out}")
+        print(f"Trained: {out}", flush=True)
+        print(f"The loss: {plot_loss(run)}", flush=True)
+        if score and job.dataset and job.info.preprocessing:
+            print(held_out_score(run, job.dataset, compute))
 
 
 def _refuse(subject: str, **given: object) -> None:

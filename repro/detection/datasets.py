@@ -15,18 +15,15 @@ from repro.run_folder import RunFolder
 
 def without_training_images(dataset: Dataset, run: RunFolder) -> Dataset:
     """The data set less the test images that the run trained on, as it may have if the split has changed since."""
-    if not run.training_images.is_file():
-        settings = run.read_info().settings
-        same_folder = dataset.held_out and settings["data"] == dataset.name and "fingerprint" in settings
-        if same_folder and all(
-            settings["fingerprint"] != each.fingerprint() for each in (dataset, as_one_class(dataset))
-        ):
+    for name, fingerprint in run.unlisted_data():
+        same_folder = dataset.held_out and name == dataset.name
+        if same_folder and all(fingerprint != each.fingerprint() for each in (dataset, as_one_class(dataset))):
             raise ReproError(
                 f"{run.path}: does not list its training images, and {dataset.name} has no split and has changed "
                 "since; list its test images in a split (docs/datasets.md), or train again"
             )
+    if not (trained := set(run.read_training_images())):
         return dataset
-    trained = set(run.training_images.read_text(errors="replace").split())
     unseen = [sample for sample, key in zip(dataset.test, image_keys(dataset.test), strict=True) if key not in trained]
     if not unseen:
         raise ReproError(f"{run.path}: was trained on every test image of {dataset.name}, so none is left to score")

@@ -80,11 +80,8 @@ class Detector:
         """The detector of a run folder, on "cpu", "cuda" or "cuda:N". `exact` turns the tuned path off."""
         compute = Compute(choose_device(device), exact)
         run = RunFolder(find_run(folder))
-        info = run.read_info()
-        if not run.finished:
-            raise ReproError(f"{run.path}: its training has not ended; run the same command again to resume it")
-        if info.preprocessing is None:
-            raise ReproError(f"{run.path}: its net is not a detector, or its solver has no test net")
+        info = run.read_detector_info()
+        assert info.preprocessing
         preprocessing = info.preprocessing if tile else info.preprocessing.with_tile(None)
         detector = cls(
             run.deploy, run.weights, preprocessing, info.classes, info.count_threshold, bool(info.recipe), compute

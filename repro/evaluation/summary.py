@@ -28,6 +28,13 @@ def as_json(result: dict[str, Any]) -> str:
     return json.dumps(shown | {"intervals": intervals(result)})
 
 
+def headline(dataset: Dataset, result: dict[str, Any]) -> str:
+    """Return the result's main figure and its count error, as one line."""
+    names = [name for name in dict.fromkeys([result["headline"], "mae"]) if name in result["metrics"]]
+    figures = "; ".join(f"{_TITLES[name]} {result['metrics'][name]:.2f}" for name in names)
+    return f"{dataset.name}{' (generated)' * dataset.generated}, {extent(result, 'test image')}: {figures}"
+
+
 def print_summary(dataset: Dataset, result: dict[str, Any]) -> None:
     metrics, bounds, rare = result["metrics"], intervals(result), result["rare_classes"]
 

@@ -75,6 +75,16 @@ class Family:
         """Choose those of a net's layers that `start_as_identity` sets, each with its gain."""
         return {}
 
+    def set_classes(self, train: Message, deploy: Message, output: Message, classes: int) -> dict[str, int]:
+        """Edit both nets to score this many classes. `output` is the deploy net's output layer.
+
+        Returns the layers whose weights depend on the classes, each with its number of boxes in a cell. Their output
+        channels go by box, and within a box by class, with the background first.
+        """
+        if not self.one_class:
+            raise ReproError(f"a net of {self.title} cannot be given other classes")
+        return {}
+
     def describe_widths(self, recipe: Recipe) -> dict[str, str]:
         """The widths of the backbone layers that its nets use, in words for a results page."""
         return {"VGG's widths": "/".join(map(str, [*recipe.widths.stages, recipe.widths.fc]))}

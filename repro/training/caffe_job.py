@@ -43,8 +43,8 @@ def caffe_job(
     solver.train_net, solver.random_seed = "train.prototxt", max(solver.random_seed, 0)
     if iterations:
         if iterations < solver.max_iter:
-            _shorten_averages(trains[0], iterations)
-        _set_length(solver, iterations)
+            shorten_averages(trains[0], iterations)
+        set_length(solver, iterations)
     if solver.max_iter < 1:
         raise ReproError(f"{path}: needs a positive max_iter")
 
@@ -83,7 +83,7 @@ def caffe_job(
     return Job(info, files, dataset, initialize, after_step=after_step)
 
 
-def _set_length(solver: Message, iterations: int) -> None:
+def set_length(solver: Message, iterations: int) -> None:
     """Make the solver run for `iterations`, with its rate changing at the same shares of the run."""
     steps = rescaled_steps(
         {field.name: value for field, value in solver.ListFields()}, solver.max_iter or iterations, iterations
@@ -93,7 +93,7 @@ def _set_length(solver: Message, iterations: int) -> None:
     solver.MergeFrom(pb.SolverParameter(max_iter=iterations, **steps))
 
 
-def _shorten_averages(net: Message, iterations: int) -> None:
+def shorten_averages(net: Message, iterations: int) -> None:
     """Make BatchNorm's stored statistics come from the end of a shortened run, and not from all of it."""
     fraction = largest_average_fraction(iterations)
     for layer in net.layer:

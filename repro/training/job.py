@@ -39,6 +39,7 @@ class Job:
     initialize: Callable[[Net], object]
     after_step: Callable[[Solver], None] = lambda solver: None
     compute: Compute = field(default_factory=lambda: Compute(torch.device("cpu")))
+    earlier_images: tuple[str, ...] = ()  # the keys of the images that the starting weights were trained on
 
     def on(self, compute: Compute) -> "Job":
         """The job on this device. An exact job is another run; one that moves to another device is the same."""

@@ -38,7 +38,8 @@ def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) 
             shutil.rmtree(run.snapshots, ignore_errors=True)
         run.write_info(job.info)
         if job.dataset and leader:
-            write_atomically(run.training_images, "".join(f"{key}\n" for key in image_keys(job.dataset.train)))
+            keys = dict.fromkeys([*job.earlier_images, *image_keys(job.dataset.train)])
+            write_atomically(run.training_images, "".join(f"{key}\n" for key in keys))
         solver = open_solver(job, run)
         log = resume(run, solver)
         if log is None:

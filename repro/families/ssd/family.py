@@ -4,8 +4,10 @@ from dataclasses import replace
 from typing import ClassVar
 
 from converters import Layer
+from converters.formats import Message
 from repro.families.family import Augment, Family
 from repro.families.ssd.augmentation import TileTransform
+from repro.families.ssd.classes import set_classes
 from repro.families.ssd.output import MultiBoxOutput
 from repro.recipe import DEMO, NARROW, WIDE, Augmentation, Recipe, Schedule, Widths, adam
 
@@ -33,3 +35,6 @@ class MultiBox(Family):
 
     def augmentation(self, layer: Layer, size: int) -> Augment:
         return TileTransform(layer, size)
+
+    def set_classes(self, train: Message, deploy: Message, output: Message, classes: int) -> dict[str, int]:
+        return set_classes(train, deploy, output, classes)
