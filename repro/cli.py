@@ -12,6 +12,7 @@ from repro.commands.bench import bench
 from repro.commands.data import data
 from repro.commands.detect import detect
 from repro.commands.evaluate import evaluate
+from repro.commands.export import export
 from repro.commands.table import prototxt, render, table
 from repro.commands.train import train
 from repro.errors import ReproError
@@ -30,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (table, train, detect, data, bench, render, prototxt):
+for command in (table, train, detect, export, data, bench, render, prototxt):
     app.command()(command)
 app.command("eval")(evaluate)
 

@@ -21,6 +21,7 @@ from converters.export.checking import (
 from converters.files import PathLike, write_atomically
 from converters.graph import Graph, Node
 from converters.graph.liveness import require_room
+from converters.layers.prior_box import PriorBox, TracedPriorBox
 from converters.layers.suppression import Suppression
 from converters.limits import MAX_BINARY_BYTES
 from converters.net import Net
@@ -37,8 +38,12 @@ class OnnxReport:
     free_axes: list[str]  # of "batch", "height" and "width"
 
 
-def traceable(net: Net, outputs: Sequence[str] | None = None) -> Graph:
-    """The net with each layer in its ONNX form. Call its `program` in a function that you give to `trace`."""
+def traceable(net: Net, outputs: Sequence[str] | None = None, *, free_priors: bool = False) -> Graph:
+    """The net with each layer in its ONNX form. Call its `program` in a function that you give to `trace`.
+
+    With `free_priors`, PriorBox follows the input's size instead of becoming a constant. So does a DetectionOutput
+    without `top_k` and `keep_top_k`.
+    """
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise CaffeError("ONNX export needs more packages: pip install onnx onnxruntime onnxscript")
     graph = inference_graph(net, outputs)
@@ -48,6 +53,8 @@ def traceable(net: Net, outputs: Sequence[str] | None = None) -> Graph:
     def form(node: Node) -> nn.Module | None:
         if node.translation.onnx_form is None:
             raise node.layer.error("has no ONNX form; export the deploy net, or choose earlier blobs with --output")
+        if free_priors and isinstance(node.module, PriorBox):
+            return TracedPriorBox(node.module)
         return None if node.module is None else node.translation.onnx_form(node.module)
 
     return graph.with_modules(form)

@@ -108,9 +108,10 @@ def _interpolate(g: OnnxGraph, y: Tensor, x: Tensor, size: Any, scale_factor: An
     if size is None and mode == "nearest" and not more["recompute_scale_factor"]:
         scales = [1.0, 1.0, *_per_axis(x, scale_factor)]
         return g.add("Resize", x, None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-    if size is not None and mode == "bilinear" and more["align_corners"] and not more["antialias"]:
+    if size is not None and mode == "bilinear" and not more["antialias"]:
         sizes = g.add("Concat", _shape(g, x, 0, 2), _per_axis(x, size), axis=0)
-        return g.add("Resize", x, None, None, sizes, mode="linear", coordinate_transformation_mode="align_corners")
+        centres = "align_corners" if more["align_corners"] else "half_pixel"
+        return g.add("Resize", x, None, None, sizes, mode="linear", coordinate_transformation_mode=centres)
     return None
 
 
@@ -184,6 +185,21 @@ def _clip(g: OnnxGraph, y: Tensor, x: Tensor, min: Any = None, max: Any = None) 
     return g.add("Clip", *(g.value(operand, y.dtype) for operand in (x, min, max))) if scalar else None
 
 
+def _listed_values(g: OnnxGraph, y: Tensor, values: Any, **_: Any) -> str | None:
+    """A tensor made of numbers, or of a flat list with traced sizes in it."""
+    if not isinstance(values, tuple | list):
+        return g.value(values, y.dtype)
+    if y.ndim > 1:
+        return None
+    return g.add("Cast", values, to=element_type(y.dtype)) if any(map(g.varies, values)) else g.value(y)
+
+
+def _nan_to_num(g: OnnxGraph, y: Tensor, x: Tensor) -> str:
+    limits = torch.finfo(y.dtype)
+    numbers = _where(g, y, g.add("IsNaN", x), 0, x)
+    return g.add("Clip", numbers, g.value(limits.min, y.dtype), g.value(limits.max, y.dtype))
+
+
 def _logistic_loss(g: OnnxGraph, y: Tensor, x: Tensor, target: Tensor, reduction: str, **more: Any) -> str | None:
     plain = reduction == "none" and all(value is None for value in more.values())
     return g.add("Sub", g.add("Softplus", x), g.add("Mul", x, target)) if plain else None
@@ -199,7 +215,7 @@ for _name in ("Add", "Sub", "Mul", "Div", "Pow"):
     rule(_name.lower(), _binary(_name))
     rule(f"r{_name.lower()}", _binary(_name, swapped=True))
 _BINARY = {"and": "And", "or": "Or", "eq": "Equal", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less"}
-_BINARY |= {"le": "LessOrEqual", "maximum": "Max", "minimum": "Min"}
+_BINARY |= {"le": "LessOrEqual", "matmul": "MatMul", "maximum": "Max", "minimum": "Min"}
 RULES |= {name: _binary(operator) for name, operator in _BINARY.items()}
 rule("remainder", lambda g, y, a, b: None if y.is_floating_point() else g.add("Mod", a, b))
 rule("invert", _unary("Not"))
@@ -211,6 +227,8 @@ rule(
 rule("square", lambda g, y, x: g.add("Mul", x, x))
 rule("rsqrt", lambda g, y, x: g.add("Reciprocal", g.add("Sqrt", x)))
 rule("clamp", _clip)
+rule("round", _unary("Round"))
+rule("nan_to_num", _nan_to_num)
 rule("where", _where)
 rule("masked_fill", lambda g, y, x, mask, value: _where(g, y, mask, value, x))
 rule("to type_as float double long bool data detach clone contiguous", lambda g, y, x, *_, **__: g.value(x, y.dtype))
@@ -235,11 +253,14 @@ rule("log_softmax", lambda g, y, x, dim, **_: g.add("LogSoftmax", x, axis=dim))
 
 rule("sum", _reduction("ReduceSum"))
 rule("mean", _reduction("ReduceMean"))
+rule("prod", _reduction("ReduceProd"))
+rule("amin", _reduction("ReduceMin"))
 rule("cumsum", lambda g, y, x, dim: g.add("CumSum", g.value(x, y.dtype), dim))
 rule("max", _max)
 rule("argmax", lambda g, y, x, dim, keepdim=False: g.add("ArgMax", x, axis=dim, keepdims=keepdim))
 rule("topk", lambda g, y, x, k, dim=-1: g.add("TopK", x, [k], axis=dim, outputs=2))
 rule("sort", _sort)
+rule("argsort", lambda *arguments, **options: _sort(*arguments, **options)[1])
 rule("nonzero", lambda g, y, x: g.add("Transpose", g.add("NonZero", x)))
 
 rule("reshape view", lambda g, y, x, *sizes: g.add("Reshape", x, _listed(*sizes)) if y.dtype == x.dtype else None)
@@ -257,6 +278,7 @@ rule("cat", lambda g, y, parts, dim=0: g.add("Concat", *(g.value(x, y.dtype) for
 rule("stack", _stack)
 rule("repeat", lambda g, y, x, *counts: g.add("Tile", x, _listed(*counts)) if y.ndim == x.ndim else None)
 rule("expand", lambda g, y, x, *sizes: g.add("Expand", x, g.add("Abs", _listed(*sizes))))  # ONNX keeps a size by 1
+rule("expand_as", lambda g, y, x, other: g.add("Expand", x, g.add("Shape", other)))
 rule("index_select", lambda g, y, x, dim, index: g.add("Gather", x, index, axis=dim))
 rule("gather", lambda g, y, x, dim, index: g.add("GatherElements", x, index, axis=dim))
 rule(
@@ -266,6 +288,8 @@ rule(
     ),
 )
 
+rule("tensor as_tensor", _listed_values)
+rule("new_tensor", lambda g, y, x, values: _listed_values(g, y, values))
 rule("zeros", lambda g, y, *sizes, **_: _filled(g, y, _listed(*sizes), 0))
 rule("ones", lambda g, y, *sizes, **_: _filled(g, y, _listed(*sizes), 1))
 rule("new_zeros", lambda g, y, x, *sizes, **_: _filled(g, y, _listed(*sizes), 0))

@@ -90,9 +90,9 @@ class OnnxDetectionOutput(nn.Module):
     def forward(self, *bottoms: Tensor) -> Tensor:
         layer = self.layer
         boxes, scores = layer.decode(*bottoms)
-        images, priors = scores.shape[0], int(scores.shape[1])
+        images, priors = scores.shape[0], scores.shape[1]
         labels = torch.tensor([label for label in range(layer.classes) if label != layer.background])
-        count = priors if layer.top_k is None else min(layer.top_k, priors)
+        count = priors if layer.top_k is None else min(layer.top_k, int(priors))
         scores, order = scores.index_select(2, labels).transpose(1, 2).topk(count)  # (N, labels, count)
         first_box = (torch.arange(images)[:, None, None] * priors + order) * boxes.shape[2]
         boxes = boxes.reshape(-1, 4)[first_box + labels[:, None] % int(boxes.shape[2])]
@@ -110,7 +110,7 @@ class OnnxDetectionOutput(nn.Module):
         """Suppress within each list of (L, K, 4) boxes. Returns L K values: 1 for a box that is kept, else 0."""
         # ONNX would swap the corners of a box with xmax < xmin; in Caffe such a box overlaps nothing.
         boxes = torch.cat([boxes[..., :2], torch.maximum(boxes[..., :2], boxes[..., 2:])], -1)
-        count, thresholds = int(scores.shape[2]), _falling_thresholds(self.layer.nms_threshold, self.layer.eta)
+        count, thresholds = scores.shape[2], _falling_thresholds(self.layer.nms_threshold, self.layer.eta)
         kept = torch.zeros_like(scores[:, 0], dtype=torch.bool)
         waiting, overlap = scores[:, 0] > self.layer.confidence_threshold, torch.zeros_like(scores[:, 0])
         # While eta lowers the threshold, boxes are kept one at a time. The operator takes over at the last value.
@@ -121,7 +121,7 @@ class OnnxDetectionOutput(nn.Module):
             overlap = torch.maximum(overlap, pairwise_iou(chosen, boxes)[:, 0])
             waiting = waiting & ~kept & (overlap <= threshold)
             scores = scores.masked_fill(~waiting[:, None], -math.inf)
-        limits = (count, thresholds[-1], self.layer.confidence_threshold)
+        limits = (2**31, thresholds[-1], self.layer.confidence_threshold)
         operands = (boxes, scores, *(torch.tensor([limit]) for limit in limits))
         picks = standard_operator("NonMaxSuppression", torch.zeros(1, 3, dtype=torch.long), *operands)
         positions = picks[:, 0] * count + picks[:, 2]

@@ -50,6 +50,18 @@ class PriorBox(nn.Module):
         return torch.stack([corners, torch.tensor(self.variance).expand_as(corners)]).reshape(1, 2, -1)
 
 
+class TracedPriorBox(nn.Module):
+    """Computes the priors in every call, so that in a trace they follow the image's size."""
+
+    def __init__(self, layer: PriorBox) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, features: Tensor, image: Tensor) -> Tensor:
+        extent = self.layer.image_size or (image.shape[3], image.shape[2])
+        return self.layer.priors((features.shape[3], features.shape[2]), extent)
+
+
 def prior_sizes(param: Message) -> list[tuple[float, float]]:
     """The (width, height) of each prior of a cell, in Caffe's order."""
     ratios = [1.0] if param.use_default else []

@@ -1,16 +1,26 @@
 """Running a trained net on a data set's test split."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
-from repro.data.dataset import Dataset, Detections, class_key
+from repro.data.dataset import Dataset, Detections, Sample, class_key
 from repro.data.identity import image_keys
 from repro.data.load import as_one_class
-from repro.detection.detector import Detector, as_vehicles
+from repro.detection.detector import as_vehicles
 from repro.errors import ReproError
 from repro.run_folder import RunFolder
+
+
+class Detects(Protocol):
+    """What scoring needs of a `Detector`, or of an exported one."""
+
+    classes: tuple[str, ...]
+
+    def detect_all(self, samples: Sequence[Sample]) -> list[Detections]: ...
 
 
 def without_training_images(dataset: Dataset, run: RunFolder) -> Dataset:
@@ -32,7 +42,7 @@ def without_training_images(dataset: Dataset, run: RunFolder) -> Dataset:
     return replace(dataset, test=unseen)
 
 
-def detect_test_split(detector: Detector, dataset: Dataset, one_class: bool, origin: object) -> list[Detections]:
+def detect_test_split(detector: Detects, dataset: Dataset, one_class: bool, origin: object) -> list[Detections]:
     """The detections with the data set's labels. Classes are paired by name. `origin` names the detector in errors."""
     if one_class:
         return list(map(as_vehicles, detector.detect_all(dataset.test)))

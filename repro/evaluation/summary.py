@@ -28,9 +28,14 @@ def as_json(result: dict[str, Any]) -> str:
     return json.dumps(shown | {"intervals": intervals(result)})
 
 
+def main_ap(result: dict[str, Any]) -> str:
+    """Return the name of the result's headline, or of its mAP where the headline is a count error."""
+    return "map" if result["headline"] == "mae" else str(result["headline"])
+
+
 def headline(dataset: Dataset, result: dict[str, Any]) -> str:
-    """Return the result's main figure and its count error, as one line."""
-    names = [name for name in dict.fromkeys([result["headline"], "mae"]) if name in result["metrics"]]
+    """Return the result's main AP and its count error, as one line."""
+    names = [name for name in (main_ap(result), "mae") if name in result["metrics"]]
     figures = "; ".join(f"{_TITLES[name]} {result['metrics'][name]:.2f}" for name in names)
     return f"{dataset.name}{' (generated)' * dataset.generated}, {extent(result, 'test image')}: {figures}"
 

@@ -53,6 +53,10 @@ class Output:
     def __init__(self, definition: Message, layer: Message, ours: bool) -> None:
         self.tops = list(layer.top)
 
+    @staticmethod
+    def lift_caps(layer: Message) -> None:
+        """Edit the output layer so that one pass gives every detection, however many there are, as an export needs."""
+
     def read(self, blobs: Mapping[str, Tensor], threshold: float, run_variant: Run) -> Found:
         """One image's detections, with corners as fractions of the input. Those above `threshold` will be counted."""
         rows = DetectionRows.of(blobs[self.tops[0]].cpu())

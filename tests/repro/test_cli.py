@@ -19,7 +19,9 @@ def test_help_imports_nothing_heavy():
     assert python("-c", code).stdout == "set()\n"
 
 
-@pytest.mark.parametrize("command", ["table", "train", "eval", "detect", "data", "bench", "render", "prototxt"])
+@pytest.mark.parametrize(
+    "command", ["table", "train", "eval", "detect", "export", "data", "bench", "render", "prototxt"]
+)
 def test_help_shows_an_example(uav_repro, command):
     assert f"  uav-repro {command}" in uav_repro(command, "--help").stdout
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from converters.layers import Layer, Translation, register_layer
-from repro.families.ganet.corner_voting import CornerVoting
+from repro.families.ganet.corner_voting import CornerVoting, OnnxCornerVoting
 from repro.families.ganet.maps import DiceLoss, GANetTargets, IoULoss
 
 
@@ -38,4 +38,5 @@ def map_loss(layer: Layer) -> Translation:
 def corner_voting(layer: Layer) -> Translation:
     values, tops = settings(layer, "stride", "mu", "nms", "epsilon", "kappa"), len(layer.proto.top)
     layer.require(len(layer.shapes) == 4 or not values["kappa"], "kappa needs the corner maps as a fourth bottom")
-    return Translation(partial(CornerVoting, **values, votes=tops == 2), [(1, 1, 1, 7), (1,)][:tops])
+    build, shapes = partial(CornerVoting, **values, votes=tops == 2), [(1, 1, 1, 7), (1,)][:tops]
+    return Translation(build, shapes, onnx_form=OnnxCornerVoting, any_image_size=True, discrete=True)

@@ -33,6 +33,10 @@ class MultiBoxOutput(Output):
         lifted = self.variant.layer[list(definition.layer).index(layer)].detection_output_param
         lifted.nms_param.top_k, lifted.keep_top_k = max(top_k, MAX_CANDIDATES), -1
 
+    @staticmethod
+    def lift_caps(layer: Message) -> None:
+        layer.detection_output_param.nms_param.top_k = layer.detection_output_param.keep_top_k = -1
+
     def read(self, blobs: Mapping[str, Tensor], threshold: float, run_variant: Run) -> Found:
         found = super().read(blobs, threshold, run_variant)
         if self.reported or not self._may_be_capped(found, min(threshold, 0.5) if self.ours else threshold):
