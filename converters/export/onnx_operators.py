@@ -108,10 +108,9 @@ def _interpolate(g: OnnxGraph, y: Tensor, x: Tensor, size: Any, scale_factor: An
     if size is None and mode == "nearest" and not more["recompute_scale_factor"]:
         scales = [1.0, 1.0, *_per_axis(x, scale_factor)]
         return g.add("Resize", x, None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-    if size is not None and mode == "bilinear" and not more["antialias"]:
+    if size is not None and mode == "bilinear" and more["align_corners"] and not more["antialias"]:
         sizes = g.add("Concat", _shape(g, x, 0, 2), _per_axis(x, size), axis=0)
-        centres = "align_corners" if more["align_corners"] else "half_pixel"
-        return g.add("Resize", x, None, None, sizes, mode="linear", coordinate_transformation_mode=centres)
+        return g.add("Resize", x, None, None, sizes, mode="linear", coordinate_transformation_mode="align_corners")
     return None
 
 
