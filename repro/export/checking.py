@@ -13,7 +13,7 @@ from repro.export.model import OnnxDetector
 
 IMAGES = 4
 BOXES = 50  # of each image and each side: the best, whether or not they pass the threshold
-# Resizing rounds differently from OpenCV's, which moves scores a little and now and then lets a neighbouring box win.
+# Runtimes add in different orders, and some builds of OpenCV round otherwise. Now and then a neighbouring box wins.
 SAME_IOU, SAME_SCORE, LEAST_SHARE = 0.8, 0.05, 0.8
 _LARGEST_SIDE = 2048
 

@@ -35,6 +35,8 @@ def export_run(
     finish_model(model, info, threshold, zoom, "int8" if int8 else "float32")
     write_atomically(path, model.SerializeToString())
     print(f"Exported: {path} ({path.stat().st_size / 1e6:.1f} MB), which keeps scores above {threshold:.3f}")
+    if not zoom and not steps.size:
+        print("It does not search for a zoom. For another camera or altitude, give --zoom, as `detect` prints it.")
 
 
 def _quantize_and_compare(

@@ -91,7 +91,7 @@ def test_preprocessing_is_the_detectors(changes, zoom, factors):
         image = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
         size = steps.size or (round(width * factor), round(height * factor))
         actual = run_onnx(model.SerializeToString(), {"image": torch.tensor(image)})["input"]
-        np.testing.assert_allclose(actual, input_blob(halved(image, factor)[0], size, steps), atol=2 * steps.scale)
+        np.testing.assert_allclose(actual, input_blob(halved(image, factor)[0], size, steps), atol=steps.scale)
 
 
 def test_int8_is_smaller_and_about_as_good(exported, small_voc, uav_repro, tmp_path):
