@@ -25,10 +25,10 @@ from converters.layers.boxes import nms, pairwise_iou
 from converters.layers.detection_output import DetectionOutput, detection_rows
 from converters.layers.matching import pad_labels
 from converters.layers.multibox_loss import MultiBoxLoss
+from converters.layers.onnx_operator import standard_operator
 from converters.layers.prior_box import prior_sizes
 from converters.layers.registry import Layer, Translation, register_layer
 from converters.layers.rows import DetectionRows, LabelRows
-from converters.layers.standard_operator import standard_operator
 
 __all__ = [
     "DetectionOutput",

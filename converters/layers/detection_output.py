@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from converters.formats.schema import enum_name, optional
 from converters.layers.boxes import decode_boxes, nms, pairwise_iou, split_priors
+from converters.layers.onnx_operator import standard_operator
 from converters.layers.prior_box import check_priors
 from converters.layers.registry import Layer, Translation, register_layer
 from converters.layers.rows import DetectionRows, or_placeholders
-from converters.layers.standard_operator import standard_operator
 from converters.layers.yolo import raster_yolo_output
 
 _MOST_ETA_STEPS = 100  # ONNX gets a few operators for each

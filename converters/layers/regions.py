@@ -7,8 +7,8 @@ import torch
 import yaml
 from torch import Tensor, nn
 
+from converters.layers.onnx_operator import standard_operator
 from converters.layers.registry import Layer, Translation, register_layer
-from converters.layers.standard_operator import standard_operator
 from converters.layers.suppression import Suppression, with_onnx_suppression
 
 IMAGE_INFO = "im_info"  # the input in which these nets take the image's height, width and scale

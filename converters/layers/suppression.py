@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from converters.layers.boxes import nms
-from converters.layers.standard_operator import standard_operator
+from converters.layers.onnx_operator import standard_operator
 
 
 class Suppression(nn.Module):
