@@ -1,0 +1,85 @@
+"""Train a run that ships, and copy it into repro/models/. Interrupted, the same command goes on.
+
+python scripts/train_models.py aerial|thermal [--work DIR] [--iterations N]
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from repro.data.collages import SIDE, Source, collage
+from repro.data.dataset import Dataset, Sample
+from repro.data.identity import image_keys
+from repro.data.load import load_dataset
+from repro.preprocessing import box_sizes
+from repro.run_folder import SHIPPED_RUNS, RunFolder
+
+ITERATIONS = {"aerial": 10_000, "thermal": 9_000}
+COLLAGES = 3_000
+NO_VEHICLES = ("Bicycle", "bicycle", "motor", "cyclist")
+
+
+def sources(dataset: Dataset, samples: Sequence[Sample], top_down: bool) -> list[Source]:
+    labels = [label for label, name in enumerate(dataset.classes, 1) if name not in NO_VEHICLES]
+    with_boxes = ((sample, sample.boxes[np.isin(sample.labels, labels)]) for sample in samples)
+    return [Source(sample.read(), boxes, top_down) for sample, boxes in with_boxes if len(boxes)]
+
+
+def write_collages(folder: Path) -> list[Sample]:
+    """Write the aerial run's training set in YOLO's layout, and return the real frames that it is made of."""
+    cars, thermal, generated = (load_dataset(name and Path(name)) for name in ("aerial-cars", "hit-uav", None))
+    frames = cars.train  # its val stays unseen, so that the card can give a score
+    if not (folder / "data.yaml").exists():
+        # Each scene counts alike, however many frames it has.
+        scenes = [
+            sources(cars, [f for f in frames if f.sequence == name], True)
+            for name in sorted({f.sequence for f in frames})
+        ]
+        colour = [scene[index % len(scene)] for scene in scenes for index in range(26)]
+        high_up = [each for each in sources(thermal, thermal.train, False) if each.car < 60]  # these fill a collage
+        grounds = [colour, high_up, sources(generated, generated.train, False)]
+        for index in range(COLLAGES):
+            rng, split = np.random.default_rng(index), "val" if index < 16 else "train"
+            view = collage(grounds[rng.choice(3, p=[0.55, 0.37, 0.08])], colour, rng)
+            boxes = view.boxes.clip(0, SIDE)
+            boxes = boxes[box_sizes(boxes) > 0.55 * box_sizes(view.boxes)]
+            for kind in ("images", "labels"):
+                (folder / kind / split).mkdir(parents=True, exist_ok=True)
+            quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(70, 98))]
+            cv2.imwrite(str(folder / "images" / split / f"{index}.jpg"), view.image, quality)
+            rows = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]) / SIDE
+            np.savetxt(folder / "labels" / split / f"{index}.txt", rows, "0 %.5f %.5f %.5f %.5f")
+        (folder / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [vehicle]\n")
+    return [*frames, *thermal.train]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=ITERATIONS)
+    parser.add_argument("--work", type=Path, default=Path("runs/models"))
+    parser.add_argument("--iterations", type=int)
+    given = parser.parse_args()
+    run, frames = RunFolder(given.work / given.name), []
+    options = ["bdig", "--data", "hit-uav", "--size", "512"]
+    if given.name == "aerial":
+        frames = write_collages(given.work / "collages")
+        options = ["ganet", "--data", str(given.work / "collages"), "--size", str(SIDE)]
+    options += ["--profile", "cpu", "--iterations", str(given.iterations or ITERATIONS[given.name])]
+    subprocess.run([sys.executable, "-m", "repro", "train", *options, "--out", run.path], check=True)
+    shipped = RunFolder(SHIPPED_RUNS / given.name)
+    shipped.path.mkdir(parents=True, exist_ok=True)
+    for file in (*run.path.glob("*.prototxt"), run.weights, run.info_file):
+        shutil.copy(file, shipped.path)
+    # `eval` must know the real frames behind the collages.
+    keys = image_keys(frames) or run.training_images.read_text().split()
+    shipped.training_images.write_text("".join(f"{key}\n" for key in keys))
+
+
+if __name__ == "__main__":
+    main()
