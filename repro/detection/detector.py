@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from converters import Net, choose_device
 from repro.data.dataset import Detections, Sample
-from repro.data.images import images_at_once, read_image
+from repro.data.images import image_size, images_at_once, read_image
 from repro.detection import tiling
 from repro.detection.network import Network, input_blob, padded_size
 from repro.detection.pipeline import parallel_map
@@ -55,7 +56,7 @@ class Detector:
         self.network = Network(deploy, weights, ours, compute or Compute())
         self.preprocessing, self.classes, self.threshold = preprocessing, tuple(classes), threshold
         self.zoom, self.seeks_zoom, self.zooms_used = None, True, ZoomsUsed()
-        self._counting = threading.Lock()
+        self._counting, self._large = threading.Lock(), threading.Lock()
         self._sure = threshold  # the search for a zoom keeps to this, whatever `threshold` becomes
 
     @property
@@ -133,23 +134,30 @@ class Detector:
         return self.voted(found[found.scores > (self.threshold if threshold is None else threshold)]).detections()
 
     def _in_turn(self, work: Callable[[T, Find], R], job: tuple[T, Turn]) -> R:
+        """Do one item's work, starting from the zoom of earlier frames and passing its own on to later ones."""
         (item, turn), steps = job, self.preprocessing
         seen: tuple[Size, Look] | None = None
 
         def find(source: np.ndarray | Path | str) -> Found:
             nonlocal seen
-            image = source if isinstance(source, np.ndarray) else read_image(Path(source))
-            if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-                raise ReproError(f"an image must be (H, W, 3) uint8 in BGR order, not {image.shape} {image.dtype}")
-            size = (image.shape[1], image.shape[0])
-            if self.zoom or not steps.trained or not self.seeks_zoom:
-                zoom = self.zoom or steps.trained_zoom(size) or 1
-                found, _ = self._at_zoom(image, zoom)
+            if isinstance(source, np.ndarray):
+                if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
+                    raise ReproError(f"an image must be (H, W, 3) uint8 BGR, not {source.shape} {source.dtype}")
+                size = (source.shape[1], source.shape[0])
             else:
-                votes = self.network.output.min_votes or 0
-                finder = ZoomFinder(partial(self._at_zoom, image), size, steps, steps.trained, self._sure, votes)
-                look = finder.best(turn.plan(steps, size))
-                seen, zoom, found = (size, look), look.zoom, look.found
+                size = image_size(Path(source))
+            plan = turn.plan(steps, size) if steps.trained and self.seeks_zoom and not self.zoom else None
+            # Of images as large as an orthomosaic, only one is decoded at a time.
+            with self._large if images_at_once([size], 2) == 1 else nullcontext():
+                image = source if isinstance(source, np.ndarray) else read_image(Path(source))
+                if plan and steps.trained:
+                    votes = self.network.output.min_votes or 0
+                    finder = ZoomFinder(partial(self._at_zoom, image), size, steps, steps.trained, self._sure, votes)
+                    seen = size, (look := finder.best(plan))
+                    zoom, found = look.zoom, look.found
+                else:
+                    zoom = self.zoom or steps.trained_zoom(size) or 1
+                    found, _ = self._at_zoom(image, zoom)
             with self._counting:
                 self.zooms_used[size, zoom] += 1
             return found
