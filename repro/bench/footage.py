@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from fractions import Fraction
 from itertools import cycle, islice
 from pathlib import Path
@@ -61,7 +61,7 @@ def _detector(clip: Clip, folder: Path, frame: np.ndarray) -> Detector:
 
 def video_times(clip: Clip, samples: Sequence[Sample]) -> dict[str, Any]:
     """Return the milliseconds a frame of the net alone, and of `detect` with and without drawing."""
-    with TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
+    with TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         video, out = Path(scratch, "clip.mp4"), Path(scratch, "out")
         _write_clip(video, clip, samples)
         frames = [frame.pixels for frame in islice(read_frames(video), _DISTINCT_FRAMES)]

@@ -10,7 +10,7 @@ from repro.errors import ReproError
 
 
 def detect(
-    run: Annotated[Path, Argument(help="A run folder, or an SSD or RefineDet deploy.prototxt.")],
+    run: Annotated[Path, Argument(help="aerial, thermal, a run folder, or an SSD or RefineDet deploy.prototxt.")],
     source: Annotated[Path, Argument(help="An image, a video, or a folder of them.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the results.")],
     threshold: Annotated[float | None, Option(help="The lowest score kept. Default: the run's, or 0.5.")] = None,
@@ -45,7 +45,8 @@ def detect(
     """Find and count objects in your own images or video.
 
     \b
-    uav-repro detect runs/mine flight.mp4 --out found
+    uav-repro detect aerial flight.mp4 --out found
+    uav-repro detect runs/mine photos --out found
     uav-repro detect deploy.prototxt photos --weights ssd.caffemodel --out found
     """
     from repro.detection.deploy_file import detector_of

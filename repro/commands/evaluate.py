@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    run: Annotated[Path | None, Argument(help="A run folder. Leave it out to score --detections.")] = None,
+    run: Annotated[
+        Path | None, Argument(help="A run folder, aerial or thermal. Omit it to score --detections.")
+    ] = None,
     data: options.Data = None,
     detections: Annotated[
         Path | None,

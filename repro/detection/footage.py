@@ -57,6 +57,7 @@ def detect_footage(
     if attention:
         attention_blobs(detector)
     sources, others, errors = find_sources(source)
+    detector.zooms_used.clear()
     options = _Options(draw, attention, track or bool(line), line)
     if options.track:
         _require_tracking(source, sources)
