@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
-from repro.detection.zoom import CLEAR, DECISIVE, UNSURE, Look, Plan, close, rounded
+from repro.detection.zoom import CLEAR, DECISIVE, FEW, UNSURE, Look, Plan, close, rounded
 from repro.preprocessing import Preprocessing
 
 Size = tuple[int, int]
@@ -26,6 +26,7 @@ class History:
     zoom: float
     ideals: tuple[float, ...] = ()
     unsure: int = 0  # frames since the net was last sure of what it saw
+    ever_unsure: int = 0  # such frames in all
 
     @staticmethod
     def empty(steps: Preprocessing, size: Size) -> "History":
@@ -36,20 +37,22 @@ class History:
         """While the net stays unsure, ever fewer frames are searched: they may be empty, or simply hard."""
         known = bool(self.trained_zoom or self.ideals)
         due = self.unsure >= (4 if self.ideals else 0) and (self.unsure.bit_count() <= 1 or self.unsure % 64 == 0)
+        due = due or self.ever_unsure < FEW  # so a short source is treated as its frames would be one by one
         return Plan(
             self.zoom, likely=known or not due, search_if_unsure=due, search_if_empty=due and self.unsure >= LONG
         )
 
     def after(self, look: Look, spread: tuple[float, float]) -> "History":
-        unsure = self.unsure + 1 if look.sureness < UNSURE else 0
+        doubt = look.sureness < UNSURE
+        counted = replace(self, unsure=self.unsure + 1 if doubt else 0, ever_unsure=self.ever_unsure + doubt)
         if look.quality < CLEAR:
-            return replace(self, unsure=unsure)
+            return counted
         jumped = look.quality >= DECISIVE and not close(look.zoom, self.zoom)
         ideals = (look.ideal,) if jumped else (*self.ideals, look.ideal)[-MEMORY:]
         ideal = statistics.median(ideals)
         if self.trained_zoom and spread[0] <= self.trained_zoom / ideal <= spread[1]:
-            return History(self.trained_zoom, self.trained_zoom, ideals, unsure)
-        return History(self.trained_zoom, self.zoom if close(self.zoom, ideal) else rounded(ideal), ideals, unsure)
+            return replace(counted, zoom=self.trained_zoom, ideals=ideals)
+        return replace(counted, zoom=self.zoom if close(self.zoom, ideal) else rounded(ideal), ideals=ideals)
 
 
 class Turn(NamedTuple):
