@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
-from repro.detection.zoom import CLEAR, DECISIVE, FEW, UNSURE, Look, Plan, close, rounded
+from repro.detection.zoom import CLEAR, FEW, UNSURE, Look, Plan, close, rounded
 from repro.preprocessing import Preprocessing
 
 Size = tuple[int, int]
 MEMORY = 7  # the zoom follows the median over this many of the latest frames with objects
 LAG = 8  # a frame's plan does not wait for the frames just before it, so that several can be worked on at once
+JUMP = 1.5  # a change of zoom by this factor is a cut, not a drift
 LONG = 8  # so many frames in a row without objects may mean a wrong zoom, even where the training set had empty ones
 MAX_SIZES = 16  # of frames, that are remembered
 
@@ -47,8 +48,11 @@ class History:
         counted = replace(self, unsure=self.unsure + 1 if doubt else 0, ever_unsure=self.ever_unsure + doubt)
         if look.quality < CLEAR:
             return counted
-        jumped = look.quality >= DECISIVE and not close(look.zoom, self.zoom)
-        ideals = (look.ideal,) if jumped else (*self.ideals, look.ideal)[-MEMORY:]
+        ideals = (*self.ideals, look.ideal)[-MEMORY:]
+        # One frame may be misread. If two in a row call for a far-off zoom, the earlier ones no longer hold.
+        called_for = (look.zoom, *ideals[-2:])
+        if min(called_for) > JUMP * self.zoom or max(called_for) < self.zoom / JUMP:
+            ideals = ideals[-2:]
         ideal = statistics.median(ideals)
         if self.trained_zoom and spread[0] <= self.trained_zoom / ideal <= spread[1]:
             return replace(counted, zoom=self.trained_zoom, ideals=ideals)
