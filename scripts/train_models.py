@@ -8,17 +8,20 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from repro.data.collages import SIDE, Source, collage
+from repro.data.collages import CAR, SIDE, Source, collage
 from repro.data.dataset import Dataset, Sample
 from repro.data.identity import image_keys
 from repro.data.load import load_dataset
+from repro.machine import Compute
 from repro.preprocessing import box_sizes
-from repro.run_folder import SHIPPED_RUNS, RunFolder
+from repro.run_folder import SHIPPED_RUNS, RunFolder, RunInfo
+from repro.training.calibration import calibrated
 
 ITERATIONS = {"aerial": 10_000, "thermal": 9_000}
 COLLAGES = 3_000
@@ -59,6 +62,18 @@ def write_collages(folder: Path) -> list[Sample]:
     return [*frames, *thermal.train]
 
 
+def calibrated_on_photographs(run: RunFolder) -> RunInfo:
+    """Many of a collage's vehicles are barely visible, so a count threshold that suits collages is too low."""
+    cars = load_dataset(Path("aerial-cars"), one_class=True)
+
+    def at_trained_scale(sample: Sample) -> Sample:
+        factor = CAR / np.median(box_sizes(sample.boxes))
+        image = cv2.resize(sample.read(), None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
+        return replace(sample, read=lambda: image, size=image.shape[1::-1], boxes=sample.boxes * factor)
+
+    return calibrated(run.read_info(), run, replace(cars, train=list(map(at_trained_scale, cars.train))), Compute())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=ITERATIONS)
@@ -71,11 +86,13 @@ def main() -> None:
         frames = write_collages(given.work / "collages")
         options = ["ganet", "--data", str(given.work / "collages"), "--size", str(SIDE)]
     options += ["--profile", "cpu", "--iterations", str(given.iterations or ITERATIONS[given.name])]
-    subprocess.run([sys.executable, "-m", "repro", "train", *options, "--out", run.path], check=True)
+    subprocess.run([sys.executable, "-m", "repro", "train", *options, "--no-score", "--out", run.path], check=True)
     shipped = RunFolder(SHIPPED_RUNS / given.name)
     shipped.path.mkdir(parents=True, exist_ok=True)
     for file in (*run.path.glob("*.prototxt"), run.weights, run.info_file):
         shutil.copy(file, shipped.path)
+    if frames:
+        shipped.write_info(calibrated_on_photographs(run))
     # `eval` must know the real frames behind the collages.
     keys = image_keys(frames) or run.training_images.read_text().split()
     shipped.training_images.write_text("".join(f"{key}\n" for key in keys))

@@ -20,7 +20,7 @@ from repro.detection import tiling
 from repro.detection.network import Network, input_blob, padded_size
 from repro.detection.pipeline import parallel_map
 from repro.detection.zoom import Look, ZoomFinder
-from repro.detection.zoom_following import Size, Turn, ZoomsUsed, turns
+from repro.detection.zoom_following import Size, Turn, ZoomsUsed, thumbnail, turns
 from repro.errors import ReproError
 from repro.families import Found
 from repro.machine import Compute
@@ -136,7 +136,7 @@ class Detector:
     def _in_turn(self, work: Callable[[T, Find], R], job: tuple[T, Turn]) -> R:
         """Do one item's work, starting from the zoom of earlier frames and passing its own on to later ones."""
         (item, turn), steps = job, self.preprocessing
-        seen: tuple[Size, Look] | None = None
+        seen: tuple[Size, Look, np.ndarray] | None = None
 
         def find(source: np.ndarray | Path | str) -> Found:
             nonlocal seen
@@ -146,15 +146,15 @@ class Detector:
                 size = (source.shape[1], source.shape[0])
             else:
                 size = image_size(Path(source))
-            plan = turn.plan(steps, size) if steps.trained and self.seeks_zoom and not self.zoom else None
+            history = turn.history(steps, size) if steps.trained and self.seeks_zoom and not self.zoom else None
             # Of images as large as an orthomosaic, only one is decoded at a time.
             with self._large if images_at_once([size], 2) == 1 else nullcontext():
                 image = source if isinstance(source, np.ndarray) else read_image(Path(source))
-                if plan and steps.trained:
+                if history and steps.trained:
                     votes = self.network.output.min_votes or 0
                     finder = ZoomFinder(partial(self._at_zoom, image), size, steps, steps.trained, self._sure, votes)
-                    seen = size, (look := finder.best(plan))
-                    zoom, found = look.zoom, look.found
+                    look = finder.best(history.plan(picture := thumbnail(image)))
+                    seen, zoom, found = (size, look, picture), look.zoom, look.found
                 else:
                     zoom = self.zoom or steps.trained_zoom(size) or 1
                     found, _ = self._at_zoom(image, zoom)

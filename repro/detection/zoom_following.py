@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
+import cv2
+import numpy as np
+
 from repro.detection.zoom import CLEAR, FEW, UNSURE, Look, Plan, close, rounded
 from repro.preprocessing import Preprocessing
 
@@ -16,7 +19,16 @@ MEMORY = 7  # the zoom follows the median over this many of the latest frames wi
 LAG = 8  # a frame's plan does not wait for the frames just before it, so that several can be worked on at once
 JUMP = 1.5  # a change of zoom by this factor is a cut, not a drift
 LONG = 8  # so many frames in a row without objects may mean a wrong zoom, even where the training set had empty ones
+SAME_SCENE = 0.8  # the correlation of two thumbnails, below which they show different places
 MAX_SIZES = 16  # of frames, that are remembered
+
+
+def thumbnail(image: np.ndarray) -> np.ndarray:
+    """A frame's layout of light and dark as a unit vector, so that a dot product of two is their correlation."""
+    sampled = image[:: max(image.shape[0] // 64, 1), :: max(image.shape[1] // 64, 1), 1]
+    cells = cv2.resize(sampled.astype(np.float32), (8, 8), interpolation=cv2.INTER_AREA).ravel()
+    vector = np.append(cells - cells.mean(), 16)  # the constant makes featureless frames alike
+    return vector / np.linalg.norm(vector)
 
 
 @dataclass(frozen=True)
@@ -28,24 +40,26 @@ class History:
     ideals: tuple[float, ...] = ()
     unsure: int = 0  # frames since the net was last sure of what it saw
     ever_unsure: int = 0  # such frames in all
+    thumbnail: np.ndarray | None = None  # of the latest frame
 
     @staticmethod
     def empty(steps: Preprocessing, size: Size) -> "History":
         return History(steps.trained_zoom(size), steps.trained_zoom(size) or 1)
 
-    @property
-    def plan(self) -> Plan:
-        """While the net stays unsure, ever fewer frames are searched: they may be empty, or simply hard."""
+    def plan(self, picture: np.ndarray) -> Plan:
+        """While the net stays unsure of one scene, ever fewer frames are searched: they may be empty, or just hard."""
         known = bool(self.trained_zoom or self.ideals)
         due = self.unsure >= (4 if self.ideals else 0) and (self.unsure.bit_count() <= 1 or self.unsure % 64 == 0)
         due = due or self.ever_unsure < FEW  # so a short source is treated as its frames would be one by one
+        due = due or self.thumbnail is None or self.thumbnail @ picture < SAME_SCENE
         return Plan(
             self.zoom, likely=known or not due, search_if_unsure=due, search_if_empty=due and self.unsure >= LONG
         )
 
-    def after(self, look: Look, spread: tuple[float, float]) -> "History":
+    def after(self, look: Look, picture: np.ndarray, spread: tuple[float, float]) -> "History":
         doubt = look.sureness < UNSURE
         counted = replace(self, unsure=self.unsure + 1 if doubt else 0, ever_unsure=self.ever_unsure + doubt)
+        counted = replace(counted, thumbnail=picture)
         if look.quality < CLEAR:
             return counted
         ideals = (*self.ideals, look.ideal)[-MEMORY:]
@@ -66,16 +80,16 @@ class Turn(NamedTuple):
     previous: Future[dict[Size, History]]  # those after the frame before it
     own: Future[dict[Size, History]]
 
-    def plan(self, steps: Preprocessing, size: Size) -> Plan:
-        return (self.known.result().get(size) or History.empty(steps, size)).plan
+    def history(self, steps: Preprocessing, size: Size) -> History:
+        return self.known.result().get(size) or History.empty(steps, size)
 
-    def finish(self, steps: Preprocessing, seen: tuple[Size, Look] | None) -> None:
+    def finish(self, steps: Preprocessing, seen: tuple[Size, Look, np.ndarray] | None) -> None:
         def update(previous: Future[dict[Size, History]]) -> None:
             histories = dict(list(previous.result().items())[-MAX_SIZES:])
             if seen and steps.trained:
-                size, look = seen
+                size, look, picture = seen
                 before = histories.pop(size, None) or History.empty(steps, size)
-                histories[size] = before.after(look, steps.trained.spread)
+                histories[size] = before.after(look, picture, steps.trained.spread)
             self.own.set_result(histories)
 
         self.previous.add_done_callback(update)

@@ -8,7 +8,7 @@ from repro.data.collages.light import relit
 from repro.data.collages.pasting import paste_clutter, paste_row
 from repro.data.collages.views import SIDE, Source, View, empty_view, rotated_view
 
-__all__ = ["SIDE", "Source", "collage"]
+__all__ = ["CAR", "SIDE", "Source", "collage"]
 
 CAR = 26  # the root of a typical car's box, in a collage's pixels
 

@@ -15,7 +15,7 @@ from repro.data.load import as_one_class
 from repro.detection.detector import as_vehicles
 from repro.detection.network import Network
 from repro.detection.zoom import Look
-from repro.detection.zoom_following import History
+from repro.detection.zoom_following import History, thumbnail
 from repro.evaluation.score import score
 from repro.families import Found
 from repro.preprocessing import Preprocessing, TrainedScale
@@ -94,14 +94,16 @@ def test_the_zoom_follows_a_climbing_camera(trained, scenes):
     assert counts[-1] >= 0.8 * len(at_known_zoom.boxes) > 20
 
 
-def test_empty_frames_are_searched_ever_more_rarely():
+def test_empty_frames_are_searched_ever_more_rarely(scenes):
     steps = Preprocessing((0,), 1, None, trained=TrainedScale(20, (0.75, 1.33), ((640, 480, 1),)))
     nothing = Look(1, Found(*[np.zeros(0)] * 4), True, 0, 0, 0, 1)
     history, searched = History.empty(steps, (640, 480)), []
+    field = thumbnail(np.zeros((480, 640, 3), np.uint8))
     for index in range(200):
-        searched += [index] * (history.plan.search_if_unsure)
-        history = history.after(nothing, steps.trained.spread)
+        searched += [index] * (history.plan(field).search_if_unsure)
+        history = history.after(nothing, field, steps.trained.spread)
     assert searched == [0, 1, 2, 4, 8, 16, 32, 64, 128, 192]
+    assert history.plan(thumbnail(scenes.test[0].read())).search_if_unsure  # another place may have another scale
 
 
 def test_detect_prints_the_zoom_and_takes_one_by_hand(trained, scenes, uav_repro, tmp_path):
