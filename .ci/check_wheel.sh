@@ -25,4 +25,5 @@ run=(runs/generated-demo/ganet-*)
 env/bin/uav-repro detect "${run[0]}" results/plots --out found
 env/bin/prototxt2torch "${run[0]}/deploy.prototxt" "${run[0]}/weights.caffemodel" -o model | tail -n 3
 test -s results/ganet_table7.md -a -s found/counts.csv -a -s model/model.py
+env/bin/uav-repro detect aerial "$ROOT/docs/demo.jpg" --out shipped
 echo "The wheel works."

@@ -67,7 +67,7 @@ def _start_peers(
                 engine = start(model, {name: x.numpy() for name, x in inputs.items()}, net.outputs)
                 off = difference(expected, engine())
             except Exception as error:  # the engines' errors have no narrower base
-                absent[peer] = first_line(error)
+                absent[peer] = first_line(error).replace(str(model), model.name)
                 continue
             if off < _AGREEMENT or peer == OPENVINO_DEFAULT:  # that one may round to bfloat16
                 engines[peer] = engine

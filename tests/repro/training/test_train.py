@@ -252,8 +252,10 @@ def test_a_caffe_job_with_an_lmdb_runs_unchanged(uav_repro, tmp_path):
     assert len(Detector.load(run.path)(tmp_path / "data/images/0.jpg", threshold=-9).boxes)
 
 
-def test_a_stored_run_folder_of_format_1_opens(scenes):
-    run = RunFolder(Path(__file__).parent / "format_1")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_folder_opens(version, scenes):
+    run = RunFolder(Path(__file__).parent / f"format_{version}")
+    assert json.loads(run.info_file.read_text())["format"] == version and run.read_info().one_class
     detector = Detector.load(run.path)
     assert (detector.classes, detector.preprocessing.scale, len(read_log(run))) == (("vehicle",), 1 / 64, 25)
     assert detector(scenes.test[0].read(), threshold=0).boxes.shape[1] == 4
