@@ -16,7 +16,7 @@ CAR = 26  # the root of a typical car's box, in a collage's pixels
 def collage(grounds: Sequence[Source], donors: Sequence[Source], rng: np.random.Generator) -> View:
     """A view of one of `grounds`, with rows of vehicles from `donors`, in another light."""
     car = CAR * np.exp(rng.normal(0, 0.15))
-    ground = grounds[rng.integers(len(grounds))]
+    ground = grounds[int(rng.integers(len(grounds)))]
     # Ground at other scales shows the net which of its details are no vehicles.
     view = empty_view(ground, car * rng.uniform(1, 4), rng) if rng.random() < 0.25 else None
     view = view or rotated_view(ground, car, rng)

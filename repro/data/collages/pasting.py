@@ -15,7 +15,7 @@ def paste_row(view: View, donors: Sequence[Source], car: float, rng: np.random.G
     direction = heading + np.pi / 2 * parked
     shadow = rng.normal(0, 0.1 * car, 2)
     for _ in range(rng.integers(1, 12)):
-        donor = donors[rng.integers(len(donors))]
+        donor = donors[int(rng.integers(len(donors)))]
         if not len(donor.upright):
             continue
         *centre, length, breadth, own_heading = rng.choice(donor.upright)
