@@ -31,6 +31,7 @@ class TrainedScale:
     typical_score: float = 1  # the median score of the counted boxes on training frames
     typical_sureness: float = 1  # the mean weight of a box there, by `repro.detection.zoom.weigh`
     least_sureness: float = 0.5  # relative to that; the net is surer than this of nearly every training frame
+    learned: bool = True  # false if the net does not even find its training objects, and so cannot show a zoom
 
 
 @dataclass(frozen=True)

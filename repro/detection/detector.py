@@ -146,7 +146,8 @@ class Detector:
                 size = (source.shape[1], source.shape[0])
             else:
                 size = image_size(Path(source))
-            history = turn.history(steps, size) if steps.trained and self.seeks_zoom and not self.zoom else None
+            seeks = steps.trained and steps.trained.learned and self.seeks_zoom and not self.zoom
+            history = turn.history(steps, size) if seeks else None
             # Of images as large as an orthomosaic, only one is decoded at a time.
             with self._large if images_at_once([size], 2) == 1 else nullcontext():
                 image = source if isinstance(source, np.ndarray) else read_image(Path(source))

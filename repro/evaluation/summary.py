@@ -37,7 +37,7 @@ def headline(dataset: Dataset, result: dict[str, Any]) -> str:
     """Return the result's main AP and its count error, as one line."""
     names = [name for name in (main_ap(result), "mae") if name in result["metrics"]]
     figures = "; ".join(f"{_TITLES[name]} {result['metrics'][name]:.2f}" for name in names)
-    return f"{dataset.name}{' (generated)' * dataset.generated}, {extent(result, 'test image')}: {figures}"
+    return f"{'generated scenes' if dataset.generated else dataset.name}, {extent(result, 'test image')}: {figures}"
 
 
 def print_summary(dataset: Dataset, result: dict[str, Any]) -> None:

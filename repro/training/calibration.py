@@ -8,7 +8,7 @@ import numpy as np
 from repro.data.dataset import Dataset, Detections, Sample
 from repro.detection.detector import Detector
 from repro.detection.zoom import weigh
-from repro.evaluation.counting import best_count_threshold, calibration_samples
+from repro.evaluation.counting import DEFAULT_THRESHOLD, best_count_threshold, calibration_samples
 from repro.machine import Compute
 from repro.preprocessing import Preprocessing, box_sizes
 from repro.run_folder import RunFolder, RunInfo
@@ -32,8 +32,10 @@ def _as_detected(
 ) -> Preprocessing:
     """A net is surer of large objects, so the boxes that it counts are on the whole larger than the labelled ones."""
     scores = np.concatenate([each.scores for each in found])
-    if not steps.trained or not (counted := scores > threshold).any():
+    if not steps.trained:
         return steps
+    if threshold == DEFAULT_THRESHOLD or not (counted := scores > threshold).any():  # no threshold suited its boxes
+        return replace(steps, trained=replace(steps.trained, learned=False))
     factors = (steps.factors(sample.size, steps.trained_zoom(sample.size) or 1) for sample in samples)
     sizes = [box_sizes(each.boxes * np.tile(factor, 2)) for each, factor in zip(found, factors, strict=True)]
     size, typical = float(np.median(np.concatenate(sizes)[counted])), float(np.median(scores[counted]))
@@ -47,6 +49,7 @@ def _as_detected(
         steps.trained,
         size=round(size, 2),
         spread=(min(round(low / larger, 3), low), max(round(high / larger, 3), LEAST_SPREAD[1])),
+        learned=True,
         typical_score=typical,
         typical_sureness=sureness,
         least_sureness=round(0.7 * low_sureness, 3) if low_sureness > 0.25 else 0,

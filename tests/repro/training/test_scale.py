@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from converters.formats import pb, read_prototxt
+from repro import Detector
 from repro.data.dataset import Dataset, Sample
+from repro.detection.network import Network
 from repro.errors import ReproError
 from repro.recipe import MEAN
 from repro.run_folder import RunFolder
 from repro.training.caffe_job import caffe_job
 from repro.training.job import Setup
-from repro.training.train import open_solver
+from repro.training.train import open_solver, train
 
 
 def frames(count, size, side):
@@ -78,6 +80,14 @@ def test_a_shortened_run_still_lowers_its_rate(tmp_path):
     assert read_prototxt(tmp_path / "solver.prototxt", pb.SolverParameter()).stepvalue == [800, 1000]
     own = caffe_job(tmp_path / "solver.prototxt", Dataset("squares", ["square"], samples, samples), None, None, 120)
     assert "stepvalue: 80\nstepvalue: 100\n" in own.files["solver.prototxt"]
+
+
+def test_a_net_that_has_learned_nothing_searches_no_zoom(scenes, tmp_path, monkeypatch):
+    train(Setup(scenes, "demo", changes={"iterations": 1}).job("ganet-baseline", 0), RunFolder(tmp_path))
+    passes, run = [], Network.__call__
+    monkeypatch.setattr(Network, "__call__", lambda *arguments: passes.append(1) or run(*arguments))
+    Detector.load(tmp_path)(scenes.test[0].read()[:200])
+    assert len(passes) == 1
 
 
 def test_a_runs_solver_on_other_data_has_that_datas_classes_and_scale(trained):
