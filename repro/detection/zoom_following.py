@@ -51,7 +51,7 @@ class History:
         known = bool(self.trained_zoom or self.ideals)
         due = self.unsure >= (4 if self.ideals else 0) and (self.unsure.bit_count() <= 1 or self.unsure % 64 == 0)
         due = due or self.ever_unsure < FEW  # so a short source is treated as its frames would be one by one
-        due = due or self.thumbnail is None or self.thumbnail @ picture < SAME_SCENE
+        due = due or self.thumbnail is None or float(self.thumbnail @ picture) < SAME_SCENE
         return Plan(
             self.zoom, likely=known or not due, search_if_unsure=due, search_if_empty=due and self.unsure >= LONG
         )
