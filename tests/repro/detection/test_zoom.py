@@ -11,10 +11,9 @@ import numpy as np
 import pytest
 
 from repro import Detector, ReproError
-from repro.data.load import as_one_class
+from repro.data.load import as_one_class, load_dataset
 from repro.detection.detector import as_vehicles
-from repro.detection.network import Network
-from repro.detection.zoom import Look
+from repro.detection.zoom import Look, ZoomFinder
 from repro.detection.zoom_following import History, thumbnail
 from repro.evaluation.score import score
 from repro.families import Found
@@ -75,11 +74,11 @@ def test_other_footage_scores_like_the_training_frames(net, change, trained, sce
 
 
 @pytest.mark.parametrize("net", ["bdig", "ganet"])
-def test_frames_like_the_training_ones_take_one_pass_each(net, trained, scenes, monkeypatch):
-    passes, run = [], Network.__call__
-    monkeypatch.setattr(Network, "__call__", lambda *arguments: passes.append(1) or run(*arguments))
-    Detector.load(trained(net)).detect_all(scenes.train)
-    assert len(passes) <= len(scenes.train) + 1
+def test_frames_like_the_training_ones_are_rarely_searched(net, trained, monkeypatch):
+    detector, samples, searches, search = Detector.load(trained(net)), load_dataset(None).test, [], ZoomFinder._search
+    monkeypatch.setattr(ZoomFinder, "_search", lambda *arguments: searches.append(1) or search(*arguments))
+    detector.detect_all(samples)
+    assert len(searches) <= 0.05 * len(samples) and detector.zooms_used[(320, 320), 1] >= 0.9 * len(samples)
 
 
 def test_the_zoom_follows_a_climbing_camera(trained, scenes):
