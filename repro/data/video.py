@@ -199,8 +199,8 @@ class _Converter:
 
     def __init__(self, stream: av.VideoStream) -> None:
         self.reformatter = VideoReformatter()
-        self.size = (stream.width, stream.height)
-        self.pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
+        self.size = (0, 0)
+        self.pixel_aspect = _fraction(stream.sample_aspect_ratio or 1)
         self.turn: tuple[bool, bool, bool] | None = None
 
     def pixels(self, frame: av.VideoFrame) -> np.ndarray:
@@ -240,12 +240,16 @@ def _letterbox(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.copyMakeBorder(pixels, y // 2, y - y // 2, x // 2, x - x // 2, cv2.BORDER_CONSTANT)
 
 
+def _fraction(ratio: av.AVRational | Fraction | int) -> Fraction:
+    return Fraction(ratio.numerator, ratio.denominator)
+
+
 def _time_unit(stream: av.VideoStream) -> Fraction:
-    return stream.time_base or 1 / _rate(stream)
+    return _fraction(stream.time_base or 1 / _rate(stream))
 
 
 def _rate(stream: av.VideoStream) -> Fraction:
-    return Fraction(stream.guessed_rate or stream.average_rate or 25)
+    return _fraction(stream.guessed_rate or stream.average_rate or 25)
 
 
 def _format(container: InputContainer) -> str:
@@ -262,14 +266,16 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     try:
         # With "file:" in front, no name is taken for a URL.
         options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
-        with av.open(f"file:{path}", container_options=options, metadata_errors="replace") as container:
+        with av.open(f"file:{path}", container_options=options) as container:
             streams = [
                 each for each in container.streams.video if each.disposition.attached_pic not in each.disposition
             ]
             if not (streams := [each for each in streams if each.codec_context]):
                 raise ReproError(f"{path}: unreadable video: it holds no picture that can be decoded")
-            stream = max(streams, key=lambda each: each.width * each.height)  # cameras add small previews
-            stream.thread_type = "FRAME"  # with threads for slices, the H.264 decoder does not report damage
+            # Cameras add small previews.
+            stream = max(streams, key=lambda each: each.codec_context.width * each.codec_context.height)
+            # With threads for slices, the H.264 decoder does not report damage.
+            stream.codec_context.thread_type = "FRAME"
             yield container, stream
     except av.FFmpegError as error:
         unreachable = isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError)

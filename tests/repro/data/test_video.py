@@ -35,6 +35,13 @@ def test_the_true_number_of_frames(name, count):
         assert np.array_equal(read_frame(FAULTS / name, number), frames[number].pixels)
 
 
+def test_metadata_that_is_not_utf_8(tmp_path):
+    path = write_video(tmp_path / "a.mp4", FRAMES, prepare=lambda stream: stream.metadata.update(handler_name="Kxln"))
+    assert b"Kxln" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Kxln", "Köln".encode("latin-1")))
+    assert [number_of(frame.pixels) for frame in read_frames(path)] == list(range(50))
+
+
 def test_a_stream_that_breaks_off_inside_a_frame():
     assert len(frames_before_error(FAULTS / "cut_short.ts", "breaks off after 30 intact")) == 30
 

@@ -39,7 +39,8 @@ def test_times_and_colours_are_kept(written):
     assert [frame.seconds for frame in frames] == SECONDS and frames[-1].duration == Fraction(1, 10)
     assert frames[0].pixels.shape == (722, 1280, 3) and frames[0].pixels[9, 9] == pytest.approx(COLOUR, abs=4)
     with av.open(written) as container:
-        assert (container.streams[0].codec_context.name, container.streams[0].pix_fmt) == ("h264", "yuv420p")
+        decoder = container.streams[0].codec_context
+        assert (decoder.name, decoder.pix_fmt) == ("h264", "yuv420p")
     assert written.read_bytes().index(b"moov") < written.read_bytes().index(b"mdat")  # it plays while it loads
 
 

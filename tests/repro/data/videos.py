@@ -23,7 +23,8 @@ def write_video(
     with av.open(f"file:{path}", "w", container_options=muxer or {}) as container:
         stream = container.add_stream(codec, 30, options)
         frames = [av.VideoFrame.from_ndarray(f, "bgr24") if isinstance(f, np.ndarray) else f for f in frames]
-        stream.width, stream.height, stream.pix_fmt = frames[0].width, frames[0].height, pixel_format
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = frames[0].width, frames[0].height, pixel_format
         if prepare:
             prepare(stream)
         for frame, stamp in zip(frames, stamps or range(len(frames)), strict=True):
