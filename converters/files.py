@@ -1,5 +1,6 @@
 """Writing a file so that it is either complete or left as it was."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -54,6 +55,11 @@ def writing(target: Path) -> Iterator[None]:
 def is_clutter(name: str) -> bool:
     """Tell whether a folder's entry is hidden or a file manager's own, and so does not count as its content."""
     return name.startswith(".") or name.lower() in ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r")
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def flush_to_disk(path: Path) -> None:

@@ -60,6 +60,10 @@ class Preprocessing:
         frames = self.trained.frames if self.trained else ()
         return next((zoom for *known, zoom in frames if similar_sizes(known, size)), None)
 
+    def usual_zoom(self, size: Sequence[int]) -> float:
+        """The zoom for a frame of this size, before anything is known of its content."""
+        return self.trained_zoom(size) or 1
+
     def window(self, size: Sequence[int], zoom: float) -> np.ndarray:
         """How much of a frame the net takes in at once, in the frame's pixels. It may exceed the frame."""
         if self.frame is None:

@@ -48,6 +48,8 @@ class Augmentation:
     finish: tuple[int, int] | None = None  # the crop and batch of the last FINISH_SHARE of the iterations
     turns: bool = False  # crops are also rotated by right angles
     by_object: bool = False  # each crop is cut around a randomly drawn box, instead of from the next image
+    favour_small: float = 0  # a box is drawn in proportion to its size within its class, to the power of minus this
+    mosaic: int = 0  # until `finish`, a crop is put together from this many pieces along each side
 
     @property
     def rescales(self) -> bool:
@@ -63,6 +65,16 @@ class Schedule:
     iterations: int
     solver: Mapping[str, Any]  # fields of Caffe's SolverParameter
     average_fraction: float = 0.999  # BatchNorm's moving_average_fraction
+
+    @property
+    def short(self) -> bool:
+        """Every profile but `paper` replaces the paper's long schedule by one whose rate falls linearly."""
+        return self.solver.get("lr_policy") == "poly"
+
+    @property
+    def beyond_caffe(self) -> dict[str, Any]:
+        """The solver's fields that the authors' Caffe lacks. The file leaves them out, and the trainer sets them."""
+        return {name: value for name, value in self.solver.items() if name.startswith(("rampup_", "muon_"))}
 
     def lasting(self, iterations: int) -> "Schedule":
         """The same schedule over another number of iterations."""
@@ -147,6 +159,12 @@ def adam(batch: int, iterations: int, rate: float, warm_up: int) -> Schedule:
     solver = {"type": "Adam", "base_lr": rate, "momentum": 0.9, "momentum2": 0.99, "lr_policy": "poly", "power": 1}
     fraction = min(0.98, largest_average_fraction(iterations))
     return Schedule(batch, iterations, solver | {"rampup_interval": warm_up, "clip_gradients": 10}, fraction)
+
+
+def muon(batch: int, iterations: int, rate: float, decay: float) -> Schedule:
+    """The same schedule, with the convolutions updated by Muon."""
+    schedule = adam(batch, iterations, rate, 50)
+    return replace(schedule, solver={**schedule.solver, "muon_scale": 0.2, "muon_decay": decay})
 
 
 WIDE = Widths(frozen=2)

@@ -20,10 +20,11 @@ from converters.formats.schema import Message, enum_name, optional, pb
 from converters.formats.solverstate import SolverState, find_weights, read_solverstate, write_solverstate
 from converters.net import Net, true_float32
 from converters.process import process_rank
+from converters.solver import muon
 from converters.solver.distributed import Objective, World
 from converters.solver.learning_rate import learning_rate
 from converters.solver.solver_file import checked_rule, named_net, starting_weights, train_net_source
-from converters.solver.update_rules import Group
+from converters.solver.update_rules import RULES, Group
 
 
 class Solver:
@@ -159,18 +160,28 @@ class Solver:
                 torch._foreach_mul_(flat, torch.where(norm > param.clip_gradients, param.clip_gradients / norm, 1))
         if flat and param.iter_size > 1:
             torch._foreach_div_(flat, param.iter_size)
+        uses_muon = param.muon_scale > 0 and self.rule is RULES["Adam"]
         for (lr_mult, decay_mult), members in self.groups.items():
-            weights = [self.blobs[i] for i in members]
-            history = [[slot[i] for i in members] for slot in self.history]
-            group = Group(weights, [gradients[weight] for weight in weights], history, self.rate * lr_mult)
-            decay = param.weight_decay * decay_mult
-            if self.tuned and self.rule.fused and param.regularization_type == "L2":
-                self.rule.fused(group, param, self.iter, decay)
-                continue
-            if decay:
-                penalty = torch._foreach_sign(weights) if param.regularization_type == "L1" else weights
-                torch._foreach_add_(group.gradients, penalty, alpha=decay)
-            self.rule.apply(group, param, self.iter)
+            matrices = [i for i in members if uses_muon and muon.suits(self.blobs[i])]
+            if matrices:
+                muon.muon(self._group(matrices, gradients, lr_mult), param)
+            if others := sorted(set(members) - set(matrices)):
+                self._apply_rule(self._group(others, gradients, lr_mult), param.weight_decay * decay_mult)
+
+    def _group(self, members: Sequence[int], gradients: Mapping[Tensor, Tensor], lr_mult: float) -> Group:
+        weights = [self.blobs[i] for i in members]
+        history = [[slot[i] for i in members] for slot in self.history]
+        return Group(weights, [gradients[weight] for weight in weights], history, self.rate * lr_mult)
+
+    def _apply_rule(self, group: Group, decay: float) -> None:
+        param = self.param
+        if self.tuned and self.rule.fused and param.regularization_type == "L2":
+            self.rule.fused(group, param, self.iter, decay)
+            return
+        if decay:
+            penalty = torch._foreach_sign(group.weights) if param.regularization_type == "L1" else group.weights
+            torch._foreach_add_(group.gradients, penalty, alpha=decay)
+        self.rule.apply(group, param, self.iter)
 
     def snapshot(self, prefix: PathLike | None = None) -> Path:
         """Write PREFIX_iter_N.caffemodel, then its .solverstate, whose path is returned. Only rank 0 writes."""

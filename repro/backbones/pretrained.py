@@ -1,6 +1,5 @@
 """ImageNet weights for a backbone: the user's caffemodel, or timm's converted to Caffe's conventions."""
 
-import hashlib
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from converters.files import sha256_of
 from converters.formats import Blob, Weights, read_weights
 from repro.backbones.nets import RESNET_DEPTHS, VGG_DEPTHS
 from repro.backbones.vgg import subsample_fc
@@ -52,8 +52,7 @@ class Pretrained:
 @cache
 def file_digest(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_of(path)
     except OSError as error:
         raise ReproError(f"{path}: {error.strerror}") from None
 

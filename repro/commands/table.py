@@ -36,6 +36,9 @@ def table(
     ] = None,
     only: Annotated[list[str] | None, Option(metavar="NET", help="Run this net's rows only. May be repeated.")] = None,
     shard: Annotated[str, Option(metavar="I/N", help="Split the runs into N shares, and do only the I-th.")] = "1/1",
+    keep_records: Annotated[
+        bool, Option("--keep-records", help="Do only the runs that have no record in the results yet.")
+    ] = False,
     device: options.Device = "auto",
     exact: options.Exact = False,
     runs: Annotated[Path, Option(metavar="DIR", help="Where the run folders go.")] = Path("runs"),
@@ -69,7 +72,8 @@ def table(
     words = ["--one-class"] * one_class + ["--exact"] * exact
     words += [str(word) for pair in given.items() if pair[1] for word in pair]
     part = int(share[1]), int(share[2])
-    run_tables(tables, replace(setup, own=own), planned, folds or 1, part, shlex.join(words), runs, results)
+    setup = replace(setup, own=own)
+    run_tables(tables, setup, planned, folds or 1, part, shlex.join(words), runs, results, keep_records)
 
 
 def render(results: Results = Path("results")) -> None:

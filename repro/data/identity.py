@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from converters.files import sha256_of
 from repro.data.dataset import Sample
 from repro.data.images import IMAGE_SUFFIXES
 
@@ -16,6 +17,5 @@ def image_keys(samples: Sequence[Sample]) -> list[str]:
 
 def _key(sample: Sample) -> str:
     if sample.file and sample.file.suffix.lower() in IMAGE_SUFFIXES:
-        with sample.file.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return sha256_of(sample.file)[:16]
     return hashlib.sha256(sample.id.encode(errors="replace") + sample.boxes.tobytes()).hexdigest()[:16]

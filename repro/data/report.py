@@ -12,6 +12,7 @@ from rich.text import Text
 from repro.data.coverage import has_anchor
 from repro.data.dataset import Dataset, Sample
 from repro.data.verification import Inspection
+from repro.preprocessing import box_sizes
 
 
 def split_table(dataset: Dataset) -> Table:
@@ -91,7 +92,7 @@ def _sequences(samples: Sequence[Sample]) -> set[str]:
 
 
 def _sizes(boxes: np.ndarray) -> str:
-    low, middle, high = np.percentile(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)), [5, 50, 95])
+    low, middle, high = np.percentile(box_sizes(boxes), [5, 50, 95])
     return f"{middle:.0f} ({low:.0f}-{high:.0f})"
 
 

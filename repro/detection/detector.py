@@ -1,5 +1,6 @@
 """`Detector`: from an image to boxes in its own pixels."""
 
+import copy
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
@@ -96,7 +97,10 @@ class Detector:
 
     def __call__(self, image: np.ndarray | Path | str, threshold: float | None = None) -> Detections:
         """The detections that score above `threshold`, best first. Label n is `classes[n - 1]`."""
-        return self.counted(self._in_turn(lambda item, find: find(item), (image, next(turns()))), threshold)
+        # The net's caps are lifted as far as the threshold needs. A copy leaves other threads their own.
+        detector = copy.copy(self)
+        detector.threshold = self.threshold if threshold is None else threshold
+        return detector.counted(detector._in_turn(lambda item, find: find(item), (image, next(turns()))))
 
     @property
     def frames_at_once(self) -> int:
@@ -140,12 +144,7 @@ class Detector:
 
         def find(source: np.ndarray | Path | str) -> Found:
             nonlocal seen
-            if isinstance(source, np.ndarray):
-                if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
-                    raise ReproError(f"an image must be (H, W, 3) uint8 BGR, not {source.shape} {source.dtype}")
-                size = (source.shape[1], source.shape[0])
-            else:
-                size = image_size(Path(source))
+            size = _checked_size(source)
             seeks = steps.trained and steps.trained.learned and self.seeks_zoom and not self.zoom
             history = turn.history(steps, size) if seeks else None
             # Of images as large as an orthomosaic, only one is decoded at a time.
@@ -157,7 +156,7 @@ class Detector:
                     look = finder.best(history.plan(picture := thumbnail(image)))
                     seen, zoom, found = (size, look, picture), look.zoom, look.found
                 else:
-                    zoom = self.zoom or steps.trained_zoom(size) or 1
+                    zoom = self.zoom or steps.usual_zoom(size)
                     found, _ = self._at_zoom(image, zoom)
             with self._counting:
                 self.zooms_used[size, zoom] += 1
@@ -188,16 +187,25 @@ class Detector:
             by_tile.append(replace(found, boxes=boxes.astype(np.float32)))
         found = tiling.merge(by_tile, places)
         np.clip(found.boxes, 0, np.array(size * 2, np.float32), out=found.boxes)
-        # A net that was trained on fewer classes than it has outputs for names only those.
         whole = len(places) == len(every) and steps is self.preprocessing
+        # A net that was trained on fewer classes than it has outputs for names only those.
         named = found.labels <= len(self.classes)
         return found[named & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)].best_first(), whole
 
     def prepare(self, image: np.ndarray) -> Tensor:
         """The whole image as one input of the net, stretched to a size that the net takes."""
         steps, size = self.preprocessing, np.array(image.shape[1::-1])
-        factor = min(steps.resize * (self.zoom or steps.trained_zoom(size.tolist()) or 1), _MAX_WHOLE_SIDE / size.max())
+        factor = min(steps.resize * (self.zoom or steps.usual_zoom(size.tolist())), _MAX_WHOLE_SIDE / size.max())
         return input_blob(image, padded_size((size * factor).round().astype(int).tolist(), steps), steps)
+
+
+def _checked_size(source: np.ndarray | Path | str) -> Size:
+    """The image's width and height, without decoding a file."""
+    if not isinstance(source, np.ndarray):
+        return image_size(Path(source))
+    if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
+        raise ReproError(f"an image must be (H, W, 3) uint8 BGR, not {source.shape} {source.dtype}")
+    return source.shape[1], source.shape[0]
 
 
 def as_vehicles(found: Detections) -> Detections:

@@ -44,7 +44,7 @@ class History:
 
     @staticmethod
     def empty(steps: Preprocessing, size: Size) -> "History":
-        return History(steps.trained_zoom(size), steps.trained_zoom(size) or 1)
+        return History(steps.trained_zoom(size), steps.usual_zoom(size))
 
     def plan(self, picture: np.ndarray) -> Plan:
         """While the net stays unsure of one scene, ever fewer frames are searched: they may be empty, or just hard."""

@@ -11,6 +11,7 @@ from repro.data.dataset import Dataset, Detections, Sample
 from repro.evaluation.matching import FOUND, match
 from repro.evaluation.overlap import areas, ious
 from repro.evaluation.protocols import PROTOCOLS, Protocol
+from repro.preprocessing import box_sizes
 
 _NEAR = 0.1  # the IoU from which a box that does not count as a hit is still taken to be meant for the object
 
@@ -57,7 +58,7 @@ def _add_image(failures: Failures, image: int, sample: Sample, found: Detections
     hit = np.isin(np.arange(len(true_labels)), verdicts.boxes[verdicts.true])
     missed = ~hit & ~sample.difficult
     failures.confusion.update((label, label) for label in true_labels[hit].tolist())
-    rows = zip(true_labels.tolist(), np.sqrt(areas(sample.boxes)).tolist(), hit.tolist(), strict=True)
+    rows = zip(true_labels.tolist(), box_sizes(sample.boxes).tolist(), hit.tolist(), strict=True)
     failures.objects += [row for row, difficult in zip(rows, sample.difficult, strict=True) if not difficult]
 
     overlaps = ious(boxes, sample.boxes)

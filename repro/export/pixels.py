@@ -19,7 +19,7 @@ def net_input(image: Tensor, steps: Preprocessing, zoom: float | None) -> tuple[
     """
     size = torch.tensor([image.shape[1], image.shape[0]])
     zooms = [zoom] if zoom else [1, *(known for *_, known in steps.trained.frames)] if steps.trained else [1]
-    factor = steps.resize * (_double(zoom) if zoom else _trained_zoom(size, steps))
+    factor = steps.resize * (_double(zoom) if zoom else _usual_zoom(size, steps))
     x, halved = image, size
     for times in range(math.ceil(-math.log2(steps.resize * min(zooms))) - 1):
         halved = torch.where(factor * 2**times < 0.5, (halved + 1) // 2, halved)
@@ -37,8 +37,8 @@ def _double(values: object) -> Tensor:
     return torch.tensor(values, dtype=torch.double)
 
 
-def _trained_zoom(size: Tensor, steps: Preprocessing) -> Tensor:
-    """`Preprocessing.trained_zoom` without branches, and 1 for any other size."""
+def _usual_zoom(size: Tensor, steps: Preprocessing) -> Tensor:
+    """`Preprocessing.usual_zoom` without branches."""
     zoom = _double(1)
     for *known, its_zoom in reversed(steps.trained.frames if steps.trained else ()):
         ratios = torch.maximum(size.double() / _double(known), _double(known) / size.double())

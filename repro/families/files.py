@@ -17,10 +17,10 @@ def net_files(name: str, design: Design, recipe: Recipe, classes: Sequence[str],
     solver = pb.SolverParameter(
         train_net="train.prototxt", max_iter=schedule.iterations, random_seed=seed, average_loss=10, **schedule.solver
     )
-    # The authors' Caffe would refuse this field, so the trainer sets it from the recipe.
-    warm_up = f"# uav-repro raises the rate from 0 over the first {solver.rampup_interval} iterations; Caffe cannot.\n"
-    comment = warm_up if solver.rampup_interval else ""
-    solver.ClearField("rampup_interval")
+    lines = [f"# {field}: {value:g}\n" for field, value in schedule.beyond_caffe.items()]
+    comment = "# uav-repro also sets these fields, which Caffe would refuse:\n" * bool(lines) + "".join(lines)
+    for field in schedule.beyond_caffe:
+        solver.ClearField(field)
     return {
         "train.prototxt": to_text(design.build(name, recipe, len(classes), training=True)),
         "deploy.prototxt": to_text(design.build(name, recipe, len(classes), training=False)),

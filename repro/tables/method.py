@@ -73,7 +73,9 @@ def _describe(recipe: Recipe, family: Family) -> dict[str, str]:
     widths, images, schedule = recipe.widths, recipe.augmentation, recipe.schedule
     crops = "{}-pixel crops at {:g}x to {:g}x".format(images.crop, *images.zoom)
     crops = crops if images.crop else "SSD's expansion and sampling"
-    crops += ", drawn by object" * images.by_object + ", turned" * images.turns
+    crops += f", each a mosaic of {images.mosaic} x {images.mosaic} pieces" * bool(images.mosaic)
+    crops += ", drawn by object" * images.by_object + ", small ones more often" * bool(images.favour_small)
+    crops += ", turned" * images.turns
     if images.finish:
         crops += f"; the last {FINISH_SHARE:.0%} of steps on {images.finish[1]} crops of {images.finish[0]}"
     scale = f"{images.size} x {images.size}" if family.warps else f"{images.resize:g}x the image"
@@ -84,5 +86,6 @@ def _describe(recipe: Recipe, family: Family) -> dict[str, str]:
         "input": f"resized so that the median box is {images.object_size} pixels" if images.object_size else scale,
         "training images": crops,
         "iterations": f"{schedule.iterations:,} of {schedule.batch * schedule.solver.get('iter_size', 1)}",
-        "solver": "{type} at {base_lr:g}, {lr_policy}".format(**schedule.solver),
+        "solver": "{type} at {base_lr:g}, {lr_policy}".format(**schedule.solver)
+        + ", with Muon for the convolutions" * ("muon_scale" in schedule.solver),
     }

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from converters.files import write_atomically
+from converters.files import is_clutter, write_atomically
 from repro.data.dataset import Dataset
 from repro.data.files import entries, files_in, subfolders
 from repro.data.known import KNOWN_SETS
@@ -169,6 +169,12 @@ def read_sections(results: Path) -> list[Section]:
             if not any(each.name in folder.name and each.conditions == conditions for each in sections):
                 sections.append(_read_section(folder, conditions))
     return sorted(sections, key=lambda section: (section.conditions.generated, section.name))
+
+
+def recorded_keys(folder: Path) -> set[str]:
+    """Return the keys of the jobs that a section's folder has records of."""
+    paths = folder.glob("*-seed*.json")
+    return {read_versioned(path, FORMAT_VERSION)["key"] for path in paths if not is_clutter(path.name)}
 
 
 def _read_section(folder: Path, conditions: Conditions) -> Section:

@@ -47,18 +47,25 @@ def run_tables(
     options: str,
     runs: Path,
     results: Path,
+    keep_records: bool = False,
 ) -> None:
-    """Do one shard's runs and write the pages. `seeds` is by net, and `options` go into the pages' commands."""
+    """Do one shard's runs and write the pages. `seeds` is by net, and `options` go into the pages' commands.
+
+    With `keep_records`, a run that has its record in `results` is left out, whether or not its folder is at hand.
+    """
     dataset, compute = setup.dataset, setup.compute
     stem, conditions = _stem(setup, folds), _conditions(setup, folds, options)
     origins = [Pretrained(name, file).origin for name, file in setup.backbone_files.items() if file]
     section = results / "records" / f"{stem}-{digest(setup.fingerprint, conditions.recipes, origins)[:6]}"
 
     setups = [replace(setup, dataset=part) for part in sequences.folds(dataset, folds)] if folds > 1 else [setup]
-    share = shard_runs(seeds, folds, shard)
-    names = [records.run_name(*run, folds) for run in share]
     # Each fold trains with a seed of its own, so that the chance in training averages out over the folds.
-    jobs = [setups[run.fold].job(run.net, run.seed * folds + run.fold) for run in share]
+    planned = {
+        run: setups[run.fold].job(run.net, run.seed * folds + run.fold) for run in shard_runs(seeds, folds, shard)
+    }
+    recorded = records.recorded_keys(section) if keep_records else set()
+    share = [run for run, job in planned.items() if job.info.key not in recorded]
+    names, jobs = [records.run_name(*run, folds) for run in share], [planned[run] for run in share]
     folders = [RunFolder(runs / stem / f"{name}-{job.info.key[:8]}") for name, job in zip(names, jobs, strict=True)]
     _say(f"{', '.join(table.name for table in tables)} on {dataset.name}, profile {setup.profile}")
     waiting = {name: job for name, job, folder in zip(names, jobs, folders, strict=True) if not folder.finished}

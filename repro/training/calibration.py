@@ -36,7 +36,7 @@ def _as_detected(
         return steps
     if threshold == DEFAULT_THRESHOLD or not (counted := scores > threshold).any():  # no threshold suited its boxes
         return replace(steps, trained=replace(steps.trained, learned=False))
-    factors = (steps.factors(sample.size, steps.trained_zoom(sample.size) or 1) for sample in samples)
+    factors = (steps.factors(sample.size, steps.usual_zoom(sample.size)) for sample in samples)
     sizes = [box_sizes(each.boxes * np.tile(factor, 2)) for each, factor in zip(found, factors, strict=True)]
     size, typical = float(np.median(np.concatenate(sizes)[counted])), float(np.median(scores[counted]))
     larger = size / steps.trained.size

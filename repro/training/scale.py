@@ -26,7 +26,7 @@ def fit_preprocessing(dataset: Dataset, steps: Preprocessing, wanted: Augmentati
     steps = replace(steps, frame=tile, resize=resize, trained=TrainedScale(1, LEAST_SPREAD, frames))
 
     labelled = [sample for sample in dataset.train if len(sample.boxes)]
-    to_net = {size: steps.factors(size, steps.trained_zoom(size) or 1) for size in {each.size for each in labelled}}
+    to_net = {size: steps.factors(size, steps.usual_zoom(size)) for size in {each.size for each in labelled}}
     boxes = [sample.boxes * np.tile(to_net[sample.size], 2) for sample in labelled]
     all_boxes = np.concatenate(boxes)
     median = float(np.median(box_sizes(all_boxes)))

@@ -1,6 +1,5 @@
 """The snapshots and the log from which a stopped run resumes."""
 
-import hashlib
 import re
 import sys
 from contextlib import suppress
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from converters import CaffeError, Solver
-from converters.files import write_atomically
+from converters.files import sha256_of, write_atomically
 from repro.errors import ReproError
 from repro.run_folder import RunFolder
 
@@ -50,7 +49,7 @@ def save_snapshot(run: RunFolder, solver: Solver, log: list[LogRow]) -> None:
     _checksum_file(run, solver.iter).unlink(missing_ok=True)
     state = solver.snapshot(run.snapshots / "snapshot")
     weights = state.with_name(state.name.replace(".solverstate", ".caffemodel"))
-    lines = [f"{_checksum(file)}  {file.name}\n" for file in (weights, state)]  # as `sha256sum --check` reads them
+    lines = [f"{sha256_of(file)}  {file.name}\n" for file in (weights, state)]  # as `sha256sum --check` reads them
     write_atomically(_checksum_file(run, solver.iter), "".join(lines))
     _delete(run, {iteration for iteration, _ in _files(run)} - {before, solver.iter})
 
@@ -85,7 +84,7 @@ def _restore(run: RunFolder, solver: Solver, iteration: int) -> bool:
                 (
                     path
                     for number, path in _files(run, kind)
-                    if number == iteration and (checksums is None or _checksum(path) in checksums)
+                    if number == iteration and (checksums is None or sha256_of(path) in checksums)
                 ),
                 None,
             )
@@ -114,8 +113,3 @@ def _delete(run: RunFolder, iterations: set[int]) -> None:
 
 def _checksum_file(run: RunFolder, iteration: int) -> Path:
     return run.snapshots / f"snapshot_iter_{iteration}.sha256"
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

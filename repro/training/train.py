@@ -57,8 +57,9 @@ def open_solver(job: Job, run: RunFolder) -> Solver:
     for name, text in job.files.items():
         write_atomically(run.path / name, text)
     solver = Solver(run.solver, device=job.compute.device, tuned=not job.compute.exact)
-    if job.info.recipe and not solver.param.rampup_interval:  # Caffe lacks this field, so the file leaves it out
-        solver.param.rampup_interval = job.info.recipe.schedule.solver.get("rampup_interval", 0)
+    for field, value in job.info.recipe.schedule.beyond_caffe.items() if job.info.recipe else ():
+        if not solver.param.HasField(field):
+            setattr(solver.param, field, value)
     if job.dataset:
         wanted = job.info.recipe.augmentation if job.info.recipe else None
         solver.feed = batch_feed(solver, job.dataset.train, wanted, job.info.preprocessing)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from repro.data.collages.views import SIDE, Source, View, bounding_boxes, warped
@@ -9,22 +10,58 @@ from repro.data.collages.views import SIDE, Source, View, bounding_boxes, warped
 _PATCH = 128  # the side of the square that holds one pasted thing
 
 
-def paste_row(view: View, donors: Sequence[Source], car: float, rng: np.random.Generator) -> None:
-    """Vehicles side by side as in a car park, or nose to tail as on a road."""
+def paste_rows(view: View, donors: Sequence[Source], car: float, rng: np.random.Generator) -> None:
+    """Vehicles nose to tail as on a road, or side by side as in a car park, whose rows may face each other."""
     place, heading, parked = rng.uniform(0, SIDE, 2), _heading(rng), rng.random() < 0.7
-    direction = heading + np.pi / 2 * parked
-    shadow = rng.normal(0, 0.1 * car, 2)
+    direction, shadow = heading + np.pi / 2 * parked, rng.normal(0, 0.1 * car, 2)
+    gaps = rng.uniform(0.05, 0.5)
+    for _ in range(1 + (parked and rng.random() < 0.4)):
+        if parked and rng.random() < 0.5:
+            _paint_bays(view, place, heading, car, rng)
+        _paste_row(view, donors, car, place, heading, direction, shadow, gaps, rng)
+        place = place + car * rng.uniform(1.5, 1.9) * _unit(heading)
+
+
+def _unit(angle: float) -> np.ndarray:
+    return np.array([np.cos(angle), np.sin(angle)])
+
+
+def _paint_bays(view: View, place: np.ndarray, heading: float, car: float, rng: np.random.Generator) -> None:
+    """The lines of a row of parking bays. An empty bay has a car's size and shape, and must not pass for one."""
+    paint, along, across = view.image.copy(), 0.8 * car * _unit(heading), 0.8 * car * _unit(heading + np.pi / 2)
+    for index in range(-3, 10):
+        ends = [place + index * across + side * along for side in (-1, 1)]
+        cv2.line(paint, *(end.round().astype(int).tolist() for end in ends), (235, 235, 235), 1, cv2.LINE_AA)
+    for left, top, right, bottom in view.boxes.clip(0).astype(int):
+        paint[top:bottom, left:right] = view.image[top:bottom, left:right]
+    strength = rng.uniform(0.3, 1)
+    view.image = cv2.addWeighted(paint, strength, view.image, 1 - strength, 0)
+
+
+def _paste_row(
+    view: View,
+    donors: Sequence[Source],
+    car: float,
+    place: np.ndarray,
+    heading: float,
+    direction: float,
+    shadow: np.ndarray,
+    gaps: float,
+    rng: np.random.Generator,
+) -> None:
+    parked = direction != heading
     for _ in range(rng.integers(1, 12)):
         donor = donors[int(rng.integers(len(donors)))]
         if not len(donor.upright):
             continue
-        *centre, length, breadth, own_heading = rng.choice(donor.upright)
+        chances = donor.upright[:, 2] ** (1 if parked else 2)  # the sources have few vans, trucks and buses
+        *centre, length, breadth, own_heading = rng.choice(donor.upright, p=chances / chances.sum())
         factor, turned = car / donor.car * rng.uniform(0.93, 1.07), heading + rng.normal(0, 0.04)
-        step = factor * (breadth * rng.uniform(1.1, 1.7) if parked else length * rng.uniform(1.1, 1.8))
-        step = step / 2 * np.array([np.cos(direction), np.sin(direction)])
+        step = factor * (breadth * rng.uniform(1.02, 1.6) if parked else length * rng.uniform(1.1, 1.8))
+        step = step / 2 * _unit(direction)
         rectangle = np.array([*(place + step).round(), length * factor, breadth * factor, turned])
         place = place + 2 * step
-        if rng.random() < 0.15 or not _is_free(view, rectangle):
+        if rng.random() < gaps or not _is_free(view, rectangle):
             continue
         patch = warped(donor.image, np.array(centre), factor, turned - own_heading + np.pi * rng.integers(2), _PATCH)
         paint = np.exp(rng.normal(0, 0.25) + rng.normal(0, 0.25, 3) * (rng.random() < 0.3))
@@ -49,7 +86,7 @@ def paste_clutter(view: View, car: float, rng: np.random.Generator) -> None:
         ribs = np.sin((x * np.cos(across) + y * np.sin(across)) * rng.uniform(0.5, 2)) > rng.uniform(-0.5, 0.8)
         patch[ribs] *= rng.uniform(0.3, 1.5)
     direction = heading + np.pi / 2 * rng.integers(2)
-    step = max(length, breadth) * rng.uniform(0.7, 2) * np.array([np.cos(direction), np.sin(direction)])
+    step = max(length, breadth) * rng.uniform(0.7, 2) * _unit(direction)
     for index in range(rng.integers(1, 7)):
         rectangle = np.array([*(place + index * step).round(), length, breadth, heading])
         if _is_free(view, rectangle):

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from repro.anchors import MODIFYING_R, STANDARD
 from repro.families.bdig import modules
-from repro.families.bdig.net import Bdig, is_short
+from repro.families.bdig.net import Bdig
 from repro.families.family import register_family
 from repro.families.ssd.family import MultiBox
 from repro.recipe import Recipe
@@ -39,4 +39,4 @@ class BdigFamily(MultiBox):
 
     def identity_gains(self, layers: Collection[str], recipe: Recipe) -> dict[str, float]:
         # The authors' release fixes how a summed FTM starts, but a short schedule cannot recover from that start.
-        return modules.identity_gains(layers, faint_sums=is_short(recipe))
+        return modules.identity_gains(layers, faint_sums=recipe.schedule.short)

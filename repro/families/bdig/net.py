@@ -90,13 +90,8 @@ class Bdig(Design):
                     above = net.add("Crop", f"{above}_crop", above, x)
                 x = net.sum(f"Elt{n}", x, above)
             x = conv_relu(f"P{n}", net.relu(x), net.widths.neck)
-            pyramid.insert(0, modules.feature_enhancement(net, x, is_short(recipe)) if self.fem else x)
+            pyramid.insert(0, modules.feature_enhancement(net, x, recipe.schedule.short) if self.fem else x)
         return pyramid
-
-
-def is_short(recipe: Recipe) -> bool:
-    """Every profile but `paper` replaces the paper's long SGD schedule by a short one."""
-    return bool(recipe.schedule.solver["type"] != "SGD")
 
 
 def _number(level: Level) -> int:

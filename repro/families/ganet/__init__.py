@@ -10,7 +10,7 @@ from repro.families.family import Augment, Family, register_family
 from repro.families.ganet.crops import GanetCrops
 from repro.families.ganet.net import Ganet
 from repro.families.ganet.output import VotingOutput
-from repro.recipe import DEMO, NARROW, WIDE, Augmentation, Recipe, Schedule, Widths, adam
+from repro.recipe import DEMO, NARROW, WIDE, Augmentation, Recipe, Schedule, Widths, adam, muon
 
 _NOISY = Ganet(noise=("brightness", "perlin"))
 _FULL = replace(_NOISY, merge="early", corners=True)
@@ -18,11 +18,18 @@ _FULL = replace(_NOISY, merge="early", corners=True)
 _PAPER_CROPS = Augmentation(512, crop=512, zoom=(0.5, 3))
 _PAPER_SOLVER = {"type": "Adam", "base_lr": 1e-4, "momentum": 0.9, "lr_policy": "step", "gamma": 0.94}
 _CPU = Recipe(
-    replace(NARROW, stages=(32, 48, 64, 96, 96), resnet_stages=(64, 128, 192), neck=128),
+    replace(NARROW, resnet_stages=(64, 128, 192), neck=128),
     Augmentation(
-        352, object_size=20, input_scale=1 / 64, crop=96, zoom=(0.7, 1.4), finish=(192, 4), turns=True, by_object=True
+        352,
+        object_size=20,
+        input_scale=1 / 64,
+        crop=64,
+        zoom=(0.8, 1.25),
+        finish=(128, 6),
+        by_object=True,
+        favour_small=1.5,
     ),
-    adam(8, 2800, 1.2e-3, 50),
+    muon(16, 4000, 3e-3, 0.1),
 )
 
 
@@ -47,7 +54,7 @@ class GanetFamily(Family):
     recipes: ClassVar = {
         "demo": DEMO,
         "cpu": _CPU,
-        "wide": Recipe(WIDE, replace(_CPU.augmentation, input_scale=1), adam(8, 9000, 2e-4, 100)),
+        "wide": Recipe(WIDE, replace(_CPU.augmentation, input_scale=1), adam(16, 9000, 2e-4, 100)),
         "gpu": Recipe(Widths(), replace(_PAPER_CROPS, object_size=32), adam(10, 2000, 2e-4, 100)),
         "paper": Recipe(Widths(), _PAPER_CROPS, Schedule(10, 100_000, _PAPER_SOLVER | {"stepsize": 10_000})),
     }

@@ -1,11 +1,10 @@
 """GANet's training images: rescaled positive and negative crops, with brightness and Perlin noise."""
 
-import cv2
 import numpy as np
 
-from converters.data import project
 from converters.formats import pb
 from converters.layers import Layer
+from repro.families.crops import cut, start_around
 from repro.families.ganet.layers import settings
 
 _NEGATIVE_TRIALS = 20
@@ -19,7 +18,7 @@ class GanetCrops:
         values, self.param = settings(layer, "zoom", "negatives", "noise", "turns"), layer.proto.transform_param
         self.zoom, self.negatives, self.noise = values["zoom"], values["negatives"], values["noise"]
         self.turns = values["turns"]
-        self.side, self.mean = self.param.crop_size, tuple(self.param.mean_value)
+        self.side = self.param.crop_size
 
     def __call__(
         self, image: np.ndarray, rows: np.ndarray, rng: np.random.Generator, focus: int | None, factor: float | None
@@ -28,16 +27,7 @@ class GanetCrops:
         zoom = (factor or 1) * np.exp(rng.uniform(*np.log(self.zoom)))
         span = self.side / zoom / extent
         start = self._place(span, rows[:, 2:6], rng, focus)
-        rows = project(rows, np.concatenate([start, start + span]), _MOSTLY_VISIBLE)
-        # OpenCV counts from pixel centres, boxes from pixel edges.
-        matrix = np.column_stack([np.eye(2) * zoom, (0.5 - start * extent) * zoom - 0.5])
-        if self.param.mirror and rng.random() < 0.5:
-            matrix[0] = np.array([0, 0, self.side - 1]) - matrix[0]
-            rows[:, [2, 4]] = 1 - rows[:, [4, 2]]
-        for _ in range(rng.integers(4) if self.turns else 0):
-            matrix = np.stack([matrix[1], np.array([0, 0, self.side - 1]) - matrix[0]])
-            rows[:, 2:6] = np.column_stack([rows[:, 3], 1 - rows[:, 4], rows[:, 5], 1 - rows[:, 2]])
-        crop = cv2.warpAffine(image, matrix, (self.side, self.side), borderValue=self.mean)
+        crop, rows = cut(image, rows, start, span, self.side, self.param, _MOSTLY_VISIBLE, rng, self.turns)
         # Drawn last, so that nets with and without noise see the same crops.
         if self.noise and rng.random() < 0.5:
             noisy = add_noise(crop.astype(np.float32), self.noise[rng.integers(len(self.noise))], rng)
@@ -53,7 +43,7 @@ class GanetCrops:
             if clear.any():
                 return starts[clear.argmax(), 0]
         centre = boxes[rng.integers(len(boxes)) if focus is None else focus].reshape(2, 2).mean(0)
-        return (centre - span * rng.uniform(0.05, 0.95, 2)).clip(low, high)
+        return start_around(centre, span, rng)
 
 
 def add_noise(image: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:

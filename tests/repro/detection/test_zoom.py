@@ -136,6 +136,15 @@ def test_a_full_car_park_is_counted(net, columns, rows, trained, scenes):
     assert len(found.boxes) == pytest.approx(columns * rows, rel=0.02)
 
 
+def test_a_lower_threshold_in_the_call_is_not_capped_either(trained, scenes):
+    detector = Detector.load(trained("bdig"), zoom=1)
+    image, usual = car_park(detector, scenes, 20, 15), detector.threshold
+    in_the_call = detector(image, threshold=0.011)
+    assert detector.threshold == usual
+    detector.threshold = 0.011
+    assert len(in_the_call.boxes) == len(detector(image).boxes) > 500
+
+
 def test_a_users_prototxt_keeps_its_caps_and_says_so(trained, small_voc, uav_repro, tmp_path):
     shutil.copy(trained("bdig") / "weights.caffemodel", tmp_path)
     text, image = (trained("bdig") / "deploy.prototxt").read_text(), small_voc / "JPEGImages/trainval0.png"

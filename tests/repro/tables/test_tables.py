@@ -117,6 +117,13 @@ def test_a_table_from_shards_reuses_rows_and_keeps_other_sections(uav_repro, sma
     exported = list(csv.DictReader((tmp_path / "a/export/ganet_table7.csv").read_text().splitlines()))
     assert {row["row"] for row in exported} == {f"kappa = {kappa}" for kappa in range(5)}
 
+    shutil.rmtree(tmp_path / "runs")  # as on another machine
+    (lost,) = tmp_path.glob("a/records/*/refinedet-seed0.json")
+    lost.unlink()
+    assert "To train: refinedet-seed0\n" in run("bdig7", "a", "--keep-records").stderr
+    (first,) = read_sections(tmp_path / "a")
+    assert len(first.records) == 4
+
     changed = shutil.copytree(small_voc, tmp_path / small_voc.name)
     (changed / "ImageSets/Main/test.txt").write_text("test0\ntest1\n")
     assert "0 of 1 runs are finished" in run("ganet7", "a", data=changed).stderr
