@@ -13,7 +13,7 @@ from converters.data import distort
 from converters.formats import Message
 from repro.families.crops import cut, start_around
 
-CLUTTER = 0.3  # the share of pieces that are cut around background
+CLUTTER = 0.4  # the share of pieces that are cut around background
 _STRETCH = 0.1  # a piece is up to this much wider and lower, or narrower and higher
 _CELLS = 16  # along each side of a frame's map of clutter
 

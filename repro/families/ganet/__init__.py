@@ -29,7 +29,7 @@ _CPU = Recipe(
         by_object=True,
         favour_small=1.5,
     ),
-    muon(16, 4000, 3e-3, 0.1),
+    muon(16, 4500, 3e-3, 0.1),
 )
 
 

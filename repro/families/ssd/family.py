@@ -16,7 +16,7 @@ _SGD = {"type": "SGD", "base_lr": 0.001, "momentum": 0.9, "weight_decay": 0.0005
 _STEPS = {"lr_policy": "multistep", "gamma": 0.1, "stepvalue": (80_000, 100_000)}
 _CROPS = Augmentation(
     352,
-    object_size=24,
+    object_size=22,
     input_scale=1 / 64,
     crop=192,
     zoom=(0.75, 1.33),
@@ -34,7 +34,7 @@ class MultiBox(Family):
     paper = "bdig"
     recipes: ClassVar = {
         "demo": DEMO,
-        "cpu": Recipe(_NARROW, _CROPS, muon(4, 3000, 2.5e-3, 0.1)),
+        "cpu": Recipe(_NARROW, _CROPS, muon(4, 3000, 2.5e-3, 0.3)),
         "wide": Recipe(WIDE, replace(_CROPS, input_scale=1), adam(4, 2400, 2e-4, 100)),
         "gpu": Recipe(Widths(), Augmentation(320, object_size=32), adam(16, 2500, 2e-4, 100)),
         "paper": Recipe(Widths(), Augmentation(320), Schedule(8, 120_000, _SGD | _STEPS)),
