@@ -49,8 +49,8 @@ CPU = Suite(
     ),
     rounds=3,
     training=(
-        Case("bdig", "cpu", 8, 15),
-        Case("ganet", "cpu", 8, 15),
+        Case("bdig", "cpu", 4, 15),
+        Case("ganet", "cpu", 16, 15),
         Case("bdig", "paper", 1, 3),
         Case("ganet", "paper", 1, 3),
     ),
