@@ -19,7 +19,7 @@ from repro.bench.page import EAGER
 from repro.data.dataset import Sample
 from repro.data.known import XDUAV_CLASSES
 from repro.families import NETS, recipe_of
-from repro.families.files import net_files
+from repro.families.files import complete_solver, net_files
 from repro.families.ganet.maps import GANetTargets
 from repro.timing import in_turn, milliseconds
 from repro.training.feed import batch_feed
@@ -41,6 +41,7 @@ def _solver(case: Case, samples: Sequence[Sample], device: torch.device, precisi
         for name, text in net_files(case.net, NETS[case.net], recipe, XDUAV_CLASSES).items():
             Path(folder, name).write_text(text)
         solver = Solver(Path(folder, "solver.prototxt"), device=device, tuned=bool(precision), precision=precision)
+    complete_solver(solver.param, recipe)
     solver.feed = batch_feed(solver, samples, recipe.augmentation)
     return solver
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from converters.files import write_atomically
-from converters.formats import pb, to_text
+from converters.formats import Message, pb, to_text
 from repro.data.known import XDUAV_CLASSES
 from repro.errors import ReproError
 from repro.families.family import NETS, Design, family_of, recipe_of
@@ -27,6 +27,13 @@ def net_files(name: str, design: Design, recipe: Recipe, classes: Sequence[str],
         "solver.prototxt": comment + to_text(solver),
         "labelmap.prototxt": label_map(classes),
     }
+
+
+def complete_solver(solver: Message, recipe: Recipe) -> None:
+    """Set the recipe's fields that solver.prototxt leaves out, unless a user has written them into it."""
+    for field, value in recipe.schedule.beyond_caffe.items():
+        if not solver.HasField(field):
+            setattr(solver, field, value)
 
 
 def label_map(classes: Sequence[str]) -> str:

@@ -16,6 +16,7 @@ from converters.files import is_clutter, write_atomically
 from repro import machine
 from repro.data.identity import image_keys
 from repro.errors import ReproError
+from repro.families.files import complete_solver
 from repro.recipe import SNAPSHOT_SECONDS
 from repro.run_folder import RunFolder
 from repro.training.calibration import calibrated
@@ -57,9 +58,8 @@ def open_solver(job: Job, run: RunFolder) -> Solver:
     for name, text in job.files.items():
         write_atomically(run.path / name, text)
     solver = Solver(run.solver, device=job.compute.device, tuned=not job.compute.exact)
-    for field, value in job.info.recipe.schedule.beyond_caffe.items() if job.info.recipe else ():
-        if not solver.param.HasField(field):
-            setattr(solver.param, field, value)
+    if job.info.recipe:
+        complete_solver(solver.param, job.info.recipe)
     if job.dataset:
         wanted = job.info.recipe.augmentation if job.info.recipe else None
         solver.feed = batch_feed(solver, job.dataset.train, wanted, job.info.preprocessing)
