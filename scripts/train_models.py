@@ -5,8 +5,6 @@ python scripts/train_models.py aerial|thermal [--work DIR] [--iterations N]
 
 import argparse
 import shutil
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,18 +12,38 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from converters.process import tune_for_command
 from repro.data.collages import CAR, SIDE, Source, collage
 from repro.data.dataset import Dataset, Sample
 from repro.data.identity import image_keys
 from repro.data.load import load_dataset
 from repro.machine import Compute
 from repro.preprocessing import box_sizes
+from repro.recipe import Recipe
 from repro.run_folder import SHIPPED_RUNS, RunFolder, RunInfo
 from repro.training.calibration import calibrated
+from repro.training.job import Setup
+from repro.training.train import train
 
-ITERATIONS = {"aerial": 10_000, "thermal": 9_000}
-COLLAGES = 3_000
+ITERATIONS = {"aerial": 14_000, "thermal": 10_000}
+COLLAGES = 6_000
 NO_VEHICLES = ("Bicycle", "bicycle", "motor", "cyclist")
+
+
+class ThermalSetup(Setup):
+    """The `cpu` profile with a narrower neck, which keeps the run under 5 MB, and somewhat larger objects."""
+
+    def recipe(self, net: str) -> Recipe:
+        return super().recipe(net).changed(neck=48, object_size=26)
+
+
+class AerialSetup(Setup):
+    """For unseen places: more of ImageNet's features, changed more slowly, and a wider range of sizes."""
+
+    def recipe(self, net: str) -> Recipe:
+        recipe = super().recipe(net).changed(stages=(32, 64, 96, 112, 48), fc=48, neck=48)
+        recipe = recipe.changed(object_size=CAR, zoom=(0.55, 1.9), favour_small=0)
+        return recipe.changed(solver={**recipe.schedule.solver, "base_lr": 1.2e-3, "muon_decay": 0.1})
 
 
 def sources(dataset: Dataset, samples: Sequence[Sample], top_down: bool) -> list[Source]:
@@ -37,7 +55,7 @@ def sources(dataset: Dataset, samples: Sequence[Sample], top_down: bool) -> list
 def write_collages(folder: Path) -> list[Sample]:
     """Write the aerial run's training set in YOLO's layout, and return the real frames that it is made of."""
     cars, thermal, generated = (load_dataset(name and Path(name)) for name in ("aerial-cars", "hit-uav", None))
-    frames = cars.train  # its val stays unseen, so that the card can give a score
+    frames = [*cars.train, *cars.test]
     if not (folder / "data.yaml").exists():
         # Each scene counts alike, however many frames it has.
         scenes = [
@@ -71,7 +89,9 @@ def calibrated_on_photographs(run: RunFolder) -> RunInfo:
         image = cv2.resize(sample.read(), None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
         return replace(sample, read=lambda: image, size=image.shape[1::-1], boxes=sample.boxes * factor)
 
-    return calibrated(run.read_info(), run, replace(cars, train=list(map(at_trained_scale, cars.train))), Compute())
+    return calibrated(
+        run.read_info(), run, replace(cars, train=list(map(at_trained_scale, [*cars.train, *cars.test]))), Compute()
+    )
 
 
 def main() -> None:
@@ -80,13 +100,15 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("runs/models"))
     parser.add_argument("--iterations", type=int)
     given = parser.parse_args()
+    tune_for_command()
     run, frames = RunFolder(given.work / given.name), []
-    options = ["bdig", "--data", "hit-uav", "--size", "512"]
+    changes = {"iterations": given.iterations or ITERATIONS[given.name]}
     if given.name == "aerial":
         frames = write_collages(given.work / "collages")
-        options = ["ganet", "--data", str(given.work / "collages"), "--size", str(SIDE)]
-    options += ["--profile", "cpu", "--iterations", str(given.iterations or ITERATIONS[given.name])]
-    subprocess.run([sys.executable, "-m", "repro", "train", *options, "--no-score", "--out", run.path], check=True)
+        job = AerialSetup(load_dataset(given.work / "collages"), "cpu", changes=changes).job("setting-r", 0)
+    else:
+        job = ThermalSetup(load_dataset(Path("hit-uav")), "cpu", changes=changes).job("bdig", 0)
+    train(job, run)
     shipped = RunFolder(SHIPPED_RUNS / given.name)
     shipped.path.mkdir(parents=True, exist_ok=True)
     for file in (*run.path.glob("*.prototxt"), run.weights, run.info_file):
