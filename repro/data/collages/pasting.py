@@ -30,8 +30,8 @@ def _paint_bays(view: View, place: np.ndarray, heading: float, car: float, rng: 
     """The lines of a row of parking bays. An empty bay has a car's size and shape, and must not pass for one."""
     paint, along, across = view.image.copy(), 0.8 * car * _unit(heading), 0.8 * car * _unit(heading + np.pi / 2)
     for index in range(-3, 10):
-        ends = [place + index * across + side * along for side in (-1, 1)]
-        cv2.line(paint, *(end.round().astype(int).tolist() for end in ends), (235, 235, 235), 1, cv2.LINE_AA)
+        start, end = ((place + index * across + side * along).round().astype(int).tolist() for side in (-1, 1))
+        cv2.line(paint, start, end, (235, 235, 235), 1, cv2.LINE_AA)
     for left, top, right, bottom in view.boxes.clip(0).astype(int):
         paint[top:bottom, left:right] = view.image[top:bottom, left:right]
     strength = rng.uniform(0.3, 1)
