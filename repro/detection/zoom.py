@@ -129,7 +129,10 @@ class ZoomFinder:
         counted = voted[voted.scores > self.threshold]
         weight, sureness = weigh(voted.scores, self.threshold, self.trained.typical_score)
         sureness = min(sureness / self.trained.typical_sureness, 1)
-        sizes = box_sizes(counted.boxes * np.tile(self.steps.factors(self.frame_size, zoom), 2))
+        factors = self.steps.factors(self.frame_size, zoom)
+        if sureness < UNSURE:  # enlarging shows nothing new, but gives an unsure net more blur to take for objects
+            weight /= max(float(factors.prod()), 1)
+        sizes = box_sizes(counted.boxes * np.tile(factors, 2))
         size = float(np.median(sizes)) / self.trained.size if len(counted) else 1
         return Look(zoom, found, whole, len(counted), sureness, weight * sureness**2, size)
 

@@ -13,7 +13,7 @@ import pytest
 from repro import Detector, ReproError
 from repro.data.load import as_one_class, load_dataset
 from repro.detection.detector import as_vehicles
-from repro.detection.zoom import Look, ZoomFinder
+from repro.detection.zoom import Look, Plan, ZoomFinder
 from repro.detection.zoom_following import History, thumbnail
 from repro.evaluation.score import score
 from repro.families import Found
@@ -91,6 +91,20 @@ def test_the_zoom_follows_a_climbing_camera(trained, scenes):
     assert min(zooms) < 0.75 and max(zooms) > 1.4
     at_known_zoom = Detector.load(trained("bdig"), zoom=900 / 480)(frames[-1])
     assert counts[-1] >= 0.8 * len(at_known_zoom.boxes) > 20
+
+
+@pytest.mark.parametrize(("doubtful", "zoom"), [(25, 1), (0, 8)])
+def test_only_sure_boxes_show_that_a_frame_needs_enlarging(doubtful, zoom):
+    trained = TrainedScale(22, (0.75, 1.33), ())
+    steps = Preprocessing((0,), 1, None, resize=1 / 3, trained=trained)
+
+    def detect(at, sampled):
+        scores = np.array([1.0] * 15 + [0.45] * doubtful if at > 5 else [])
+        ones = np.ones(len(scores), int)
+        return Found(np.outer(ones, [0, 0, 66 / at, 66 / at]), ones, scores, ones), True
+
+    finder = ZoomFinder(detect, (800, 450), steps, trained, 0.5, 0)
+    assert finder.best(Plan(1, False, True, True)).zoom == zoom
 
 
 def test_empty_frames_are_searched_ever_more_rarely(scenes):
