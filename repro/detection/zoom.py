@@ -18,6 +18,7 @@ CLEAR = 0.5  # the least `quality` that says anything about the zoom; one sure b
 SURE, UNSURE = 0.8, 0.5  # levels of `sureness`
 FEW = 3  # the median of fewer boxes says more about those objects than about the frame
 DECISIVE = 4  # the ratio of merits by which a zoom displaces one that has other reasons for it
+MIXED = 5  # a net whose training frames span sizes of this ratio is seldom unsure because of the size
 CLOSE = 1.12  # a zoom that is within this factor of the ideal one is kept
 UNDERSIZED = 0.75  # boxes this small, relative to the trained size, call for a higher zoom whatever their number
 SMALLEST_OBJECT = 7  # in the frame's pixels; no higher zoom is tried, lest noise pass for objects
@@ -75,7 +76,10 @@ class ZoomFinder:
         look = self._look(plan.zoom) if plan.likely else None
         if look is None or self._is_suspect(look, plan):
             searched = self._search(look)
-            if searched.quality >= CLEAR and searched.merit >= (DECISIVE * look.merit if look else 0):
+            # A search meets a few false objects in many an empty frame, so those must not displace a likely zoom.
+            if searched.quality >= (FEW if look else CLEAR) and searched.merit >= DECISIVE * (
+                look.merit if look else 0
+            ):
                 look = self._refined(searched)
         elif look.counted >= FEW and self._is_off(look):
             # The frame may simply be full of buses, so the other zoom must prove better.
@@ -83,7 +87,8 @@ class ZoomFinder:
         return look if look and look.whole else self._look(look.zoom if look else plan.zoom)
 
     def _is_suspect(self, look: Look, plan: Plan) -> bool:
-        unusual = plan.search_if_unsure and look.sureness < self.trained.least_sureness
+        low, high = self.trained.spread
+        unusual = plan.search_if_unsure and look.sureness < self.trained.least_sureness and high < MIXED * low
         empty = plan.search_if_empty and look.counted < FEW
         return look.sureness < UNSURE and (unusual or empty or (look.counted >= FEW and self._is_off(look)))
 

@@ -93,18 +93,28 @@ def test_the_zoom_follows_a_climbing_camera(trained, scenes):
     assert counts[-1] >= 0.8 * len(at_known_zoom.boxes) > 20
 
 
-@pytest.mark.parametrize(("doubtful", "zoom"), [(25, 1), (0, 8)])
-def test_only_sure_boxes_show_that_a_frame_needs_enlarging(doubtful, zoom):
-    trained = TrainedScale(22, (0.75, 1.33), ())
+def zoom_found(scores, plan, spread=(0.75, 1.33)):
+    """The zoom for a frame in which the net finds nothing, except for boxes of these scores at zoom 8."""
+    trained = TrainedScale(22, spread, ())
     steps = Preprocessing((0,), 1, None, resize=1 / 3, trained=trained)
 
-    def detect(at, sampled):
-        scores = np.array([1.0] * 15 + [0.45] * doubtful if at > 5 else [])
-        ones = np.ones(len(scores), int)
-        return Found(np.outer(ones, [0, 0, 66 / at, 66 / at]), ones, scores, ones), True
+    def detect(zoom, sampled):
+        ones = np.ones(len(scores) * (zoom > 5), int)
+        return Found(np.outer(ones, [0, 0, 66 / zoom, 66 / zoom]), ones, np.array(scores[: len(ones)]), ones), True
 
-    finder = ZoomFinder(detect, (800, 450), steps, trained, 0.5, 0)
-    assert finder.best(Plan(1, False, True, True)).zoom == zoom
+    return ZoomFinder(detect, (800, 450), steps, trained, 0.5, 0).best(plan).zoom
+
+
+def test_only_sure_boxes_show_that_a_frame_needs_enlarging():
+    unknown = Plan(1, likely=False, search_if_unsure=True, search_if_empty=False)
+    assert zoom_found([1.0] * 15, unknown) == zoom_found([1.0] * 2, unknown) == 8
+    assert zoom_found([1.0] * 15 + [0.45] * 25, unknown) == 1
+
+
+def test_an_empty_frame_of_the_training_size_keeps_its_zoom():
+    known = Plan(1, likely=True, search_if_unsure=True, search_if_empty=False)
+    assert zoom_found([1.0] * 15, known) == 8
+    assert zoom_found([1.0] * 2, known) == zoom_found([1.0] * 15, known, spread=(0.4, 3.4)) == 1
 
 
 def test_empty_frames_are_searched_ever_more_rarely(scenes):
