@@ -16,8 +16,8 @@ STRIDE = 2
 LOSS_WEIGHTS = {"location": 2.0, "score": 1.0, "corners": 0.5, "background": 0.1}
 VOTING = {"stride": STRIDE, "mu": 0.3, "nms": 0.2, "epsilon": 0.3}
 NEGATIVES = 0.4  # the share of crops without objects
-# Outside the `paper` profile. The boxes of vehicles that are parked at an angle overlap by more than 0.2.
-SHORT_NMS, SHORT_NEGATIVES = 0.4, 0.25
+# Where `_is_tuned` holds. The boxes of vehicles that are parked at an angle overlap by more than 0.2.
+TUNED_NMS, TUNED_NEGATIVES = 0.4, 0.25
 OPEN_GATE = 3  # the logit at which every gate starts, so that it passes 95% of each channel
 BACKGROUND_ATTENTION = ("early", "mixed", "late")
 
@@ -56,7 +56,7 @@ class Ganet(Design):
         if training:
             _losses(net, maps, logits)
         else:
-            voting = VOTING | {"nms": SHORT_NMS} if recipe.schedule.short else VOTING
+            voting = VOTING | {"nms": TUNED_NMS} if _is_tuned(recipe) else VOTING
             settings = _settings(**voting, kappa=int(self.corners))
             tops = ["detection_out", "votes"][: 1 + self.corners]
             net.add("CornerVoting", "detection_out", "data", *maps.values(), tops=tops, python_param=settings)
@@ -72,7 +72,7 @@ class Ganet(Design):
             data_param={"batch_size": recipe.schedule.batch},
             python_param=_settings(
                 zoom=[round(images.resize * zoom, 4) for zoom in images.zoom],
-                negatives=SHORT_NEGATIVES if recipe.schedule.short else NEGATIVES,
+                negatives=TUNED_NEGATIVES if _is_tuned(recipe) else NEGATIVES,
                 noise=self.noise,
                 turns=images.turns,
             ),
@@ -105,6 +105,11 @@ class Ganet(Design):
             "location": net.add("Exp", "location", head("location", 4, math.log(12))),
         }
         return maps | ({"corners": net.add("Sigmoid", "corners", head("corners", 4, -2))} if self.corners else {})
+
+
+def _is_tuned(recipe: Recipe) -> bool:
+    """All profiles but `paper` and `demo`. The demo's net places boxes so loosely that duplicates would survive."""
+    return recipe.schedule.short and recipe.widths.pretrained
 
 
 def _settings(**values: Any) -> dict[str, str]:
