@@ -1,6 +1,8 @@
 """The runs that ship work by name, offline, and the collages that one of them learns from have true boxes."""
 
 import csv
+import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -40,13 +42,18 @@ def test_detect_by_name(scenes, uav_repro, tmp_path):
     assert 2 <= int(row["vehicle"]) <= len(sample.boxes)
 
 
-@pytest.mark.parametrize(
-    ("name", "data", "metric", "least"), [("aerial", "aerial-cars", "map", 92), ("thermal", "hit-uav", "ap/Car", 75)]
-)
 @pytest.mark.slow
-def test_scores_on_real_images(name, data, metric, least, shared):
-    dataset = load_dataset(shared / "data" / data, one_class=name == "aerial")
-    assert score(dataset, Detector.load(name).detect_all(dataset.test))["metrics"][metric] > least
+def test_thermal_on_its_test_split(shared):
+    dataset = load_dataset(shared / "data/hit-uav")
+    assert score(dataset, Detector.load("thermal").detect_all(dataset.test))["metrics"]["ap/Car"] > 80
+
+
+@pytest.mark.slow
+def test_aerial_on_a_place_that_it_has_not_seen(shared, capsys):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/measure_aerial.py"))
+    script["main"]("aerial", shared / "data/visdrone-34")
+    top_down, every = map(float, re.findall(r"AP@0.5 ([\d.]+)", capsys.readouterr().out))
+    assert top_down > 92 and every > 25
 
 
 @pytest.mark.parametrize("heading", [0, 25, 45, 90, 120])

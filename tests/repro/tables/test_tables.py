@@ -142,7 +142,7 @@ def test_only_the_papers_own_data_is_no_stand_in(data, stand_in):
 def test_a_single_row_claims_no_interval():
     table = TABLES["bdig6"]
     measured = next(section for section in read_sections(ROOT / "results") if section.shows(table))
-    alone = replace(measured, records={"bdig": measured.records["bdig"][:1]})
+    alone = replace(measured, records={"bdig": measured.records["bdig"][: measured.conditions.folds]})
     assert "95% interval" in page(table, [measured]) and "95% interval" not in page(table, [alone])
 
 
