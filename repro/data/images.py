@@ -2,6 +2,7 @@
 
 import io
 import struct
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -31,9 +32,22 @@ _TURNS = {
     7: (True, True, True),
     8: (True, False, True),
 }
-# `Image.open` refuses large images by a limit that belongs to the whole program. These classes leave that to us.
+_LIMIT_LOCK = threading.Lock()
+
+
+def _open_jpeg(stream: BinaryIO) -> Image.Image:
+    """Pillow checks its limit within a JPEG's header, so the limit is lifted while that is read. Ours follows."""
+    with _LIMIT_LOCK:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return JpegImagePlugin.JpegImageFile(stream)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+# `Image.open` refuses large images by a limit that belongs to the whole program. These leave that to us.
 _PILLOW_FORMATS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
-    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"\xff\xd8": _open_jpeg,
     b"\x89P": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
 }
@@ -170,8 +184,8 @@ def _decode_jpeg(image: Image.Image, stream: BinaryIO) -> np.ndarray:
             raise
     stream.seek(0)
     content = stream.read().removesuffix(b"\xff")
-    checksum = zlib.crc32(_decode(JpegImagePlugin.JpegImageFile(io.BytesIO(content + _JPEG_NOISE + _JPEG_END))).data)
-    pixels = _decode(JpegImagePlugin.JpegImageFile(io.BytesIO(content + _JPEG_END)))
+    checksum = zlib.crc32(_decode(_open_jpeg(io.BytesIO(content + _JPEG_NOISE + _JPEG_END))).data)
+    pixels = _decode(_open_jpeg(io.BytesIO(content + _JPEG_END)))
     if zlib.crc32(pixels.data) != checksum:
         raise OSError("image file is truncated")
     return pixels

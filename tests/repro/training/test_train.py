@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from converters import Net
+from converters.formats import pb, read_prototxt
 from repro import Detector
 from repro.errors import ReproError
 from repro.families.files import net_of_folder
@@ -301,5 +302,5 @@ def test_the_warm_up_applies_although_the_solver_file_cannot_state_it(scenes, tm
     for _ in range(3):
         solver.step()
         rates.append(solver.rate)
-    assert "rampup_interval" not in (tmp_path / "solver.prototxt").read_text()
+    assert not read_prototxt(tmp_path / "solver.prototxt", pb.SolverParameter()).HasField("rampup_interval")
     assert rates == pytest.approx([solver.param.base_lr * i / 10 for i in range(3)])
