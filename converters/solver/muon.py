@@ -11,7 +11,7 @@ from torch import Tensor
 from converters.formats import Message
 from converters.solver.update_rules import Group, Tensors
 
-LEAST_SIDE = 16  # a thinner matrix, such as a prediction head, is left to Adam
+LEAST_SIDE = 16  # a matrix with fewer rows or columns is left to Adam
 _STEPS = 4
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)  # Jordan's, in odd powers: it drives small singular values towards 1 fastest
 

@@ -133,9 +133,9 @@ class Detector:
         """The detections with as many votes as the net asks for."""
         return found[found.votes >= (self.network.output.min_votes or 0)]
 
-    def counted(self, found: Found, threshold: float | None = None) -> Detections:
+    def counted(self, found: Found) -> Detections:
         """The detections with enough votes and a score above the threshold."""
-        return self.voted(found[found.scores > (self.threshold if threshold is None else threshold)]).detections()
+        return self.voted(found[found.scores > self.threshold]).detections()
 
     def _in_turn(self, work: Callable[[T, Find], R], job: tuple[T, Turn]) -> R:
         """Do one item's work, starting from the zoom of earlier frames and passing its own on to later ones."""

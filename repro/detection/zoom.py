@@ -77,9 +77,8 @@ class ZoomFinder:
         if look is None or self._is_suspect(look, plan):
             searched = self._search(look)
             # A search meets a few false objects in many an empty frame, so those must not displace a likely zoom.
-            if searched.quality >= (FEW if look else CLEAR) and searched.merit >= DECISIVE * (
-                look.merit if look else 0
-            ):
+            least_quality, least_merit = (FEW, DECISIVE * look.merit) if look else (CLEAR, 0)
+            if searched.quality >= least_quality and searched.merit >= least_merit:
                 look = self._refined(searched)
         elif look.counted >= FEW and self._is_off(look):
             # The frame may simply be full of buses, so the other zoom must prove better.

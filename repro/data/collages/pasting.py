@@ -13,12 +13,11 @@ _PATCH = 128  # the side of the square that holds one pasted thing
 def paste_rows(view: View, donors: Sequence[Source], car: float, rng: np.random.Generator) -> None:
     """Vehicles nose to tail as on a road, or side by side as in a car park, whose rows may face each other."""
     place, heading, parked = rng.uniform(0, SIDE, 2), _heading(rng), rng.random() < 0.7
-    direction, shadow = heading + np.pi / 2 * parked, rng.normal(0, 0.1 * car, 2)
-    gaps = rng.uniform(0.05, 0.5)
+    shadow, gaps = rng.normal(0, 0.1 * car, 2), rng.uniform(0.05, 0.5)
     for _ in range(1 + (parked and rng.random() < 0.4)):
         if parked and rng.random() < 0.5:
             _paint_bays(view, place, heading, car, rng)
-        _paste_row(view, donors, car, place, heading, direction, shadow, gaps, rng)
+        _paste_row(view, donors, car, place, heading, parked, shadow, gaps, rng)
         place = place + car * rng.uniform(1.5, 1.9) * _unit(heading)
 
 
@@ -44,12 +43,12 @@ def _paste_row(
     car: float,
     place: np.ndarray,
     heading: float,
-    direction: float,
+    parked: bool,
     shadow: np.ndarray,
     gaps: float,
     rng: np.random.Generator,
 ) -> None:
-    parked = direction != heading
+    direction = heading + np.pi / 2 * parked
     for _ in range(rng.integers(1, 12)):
         donor = donors[int(rng.integers(len(donors)))]
         if not len(donor.upright):
