@@ -29,6 +29,11 @@ from repro.training.starting_values import first_images, start_as_identity
 
 # Part of every key: raise it when the same files and data would train to different weights.
 TRAINING_VERSION = 2
+# By paper and profile, the defaults that were different when run folders had format 1.
+_FORMAT_1_DEFAULTS = {
+    ("bdig", "cpu"): {"iterations": 2600, "batch": 8},
+    ("ganet", "cpu"): {"iterations": 2800, "batch": 8},
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Job:
     after_step: Callable[[Solver], None] = lambda solver: None
     compute: Compute = field(default_factory=lambda: Compute(torch.device("cpu")))
     earlier_images: tuple[str, ...] = ()  # the keys of the images that the starting weights were trained on
+    changes: Mapping[str, int] | None = None  # what the user changed in the profile; None for a job without a profile
 
     def on(self, compute: Compute) -> "Job":
         """The job on this device. An exact job is another run; one that moves to another device is the same."""
@@ -51,17 +57,20 @@ class Job:
         if not run.info_file.is_file() or not run.log.is_file():
             return self
         stored = run.read_info()
-        if not stored.preprocessing or stored.preprocessing.trained or _command(stored) != _command(self.info):
+        if not stored.preprocessing or stored.preprocessing.trained or not self._has_command_of(stored):
             return self
         return replace(self, info=stored, files={name: (run.path / name).read_text("utf-8") for name in self.files})
 
-
-def _command(info: RunInfo) -> object:
-    """What the user chose for a run, as against what the release did."""
-    if not (recipe := info.recipe):
-        return info.key
-    chosen = [recipe.schedule.iterations, recipe.schedule.batch, recipe.augmentation.longer_side]
-    return [info.net, *chosen, *map(info.settings.get, ("fingerprint", "profile", "seed", "backbone"))]
+    def _has_command_of(self, stored: RunInfo) -> bool:
+        """Whether the user chose the same for a stored run of format 1, whatever its release made of the choices."""
+        ours, theirs = self.info.settings, stored.settings
+        if self.changes is None or "recipe" not in theirs or self.compute.exact:
+            return stored.key == self.info.key
+        same = all(ours[name] == theirs[name] for name in ("fingerprint", "profile", "seed", "backbone"))
+        schedule = {name: theirs["recipe"][name] for name in ("iterations", "batch")}
+        defaults = {name: ours["recipe"][name] for name in schedule}
+        defaults |= _FORMAT_1_DEFAULTS.get((family_of(stored.net).paper, theirs["profile"]), {})
+        return same and stored.net == self.info.net and schedule == {**defaults, **self.changes}
 
 
 @dataclass(frozen=True)
@@ -131,7 +140,7 @@ class Setup:
 
         key = digest(files, self.fingerprint, settings["backbone"], asdict(wanted))
         info = RunInfo(key, name, tuple(dataset.classes), steps, settings, family.one_class or self.one_class)
-        return Job(info, files, dataset, initialize).on(self.compute)
+        return Job(info, files, dataset, initialize, changes=self.changes).on(self.compute)
 
 
 def _with_size(net: str, recipe: Recipe, size: int) -> Recipe:
