@@ -88,8 +88,8 @@ def test_a_changed_scorer_measures_a_finished_run_again(tmp_path, monkeypatch):
 
 
 def test_a_page_says_what_stands_behind_each_attribute():
-    table = next(table for table in TABLES.values() if "light" in table.attributes)
-    section = next(each for each in read_sections(ROOT / "results") if each.shows(table) and each.conditions.folds == 1)
+    table = TABLES["ganet4"]
+    section = next(each for each in read_sections(ROOT / "results") if each.shows(table) and each.conditions.folds == 4)
     for record in section.records[table.rows[0].net]:
         record["score"]["subsets"] = score(*random_case())["subsets"]
-    assert "light night: 10 images, 19 car boxes, 21 bus boxes" in page(table, [section])
+    assert "light night: 40 images, 76 car boxes, 84 bus boxes" in page(table, [section])

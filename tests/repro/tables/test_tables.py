@@ -1,12 +1,15 @@
 import csv
 import re
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.main import get_command
 
+from repro.cli import app
 from repro.errors import ReproError
 from repro.families import NETS
 from repro.tables.catalog import TABLES
@@ -34,6 +37,26 @@ def test_every_link_in_the_pages_and_docs_leads_to_a_file():
 def test_every_table_has_its_script_and_every_net_a_row():
     assert all(f"reproduce {table.id} " in (ROOT / table.script).read_text() for table in TABLES.values())
     assert {row.net for table in TABLES.values() for row in table.rows} == set(NETS)
+
+
+def test_the_whole_experiment_covers_every_table_and_keeps_the_recorded_plans(tmp_path):
+    shutil.copy(ROOT / "scripts/reproduce_results.sh", tmp_path)
+    (tmp_path / "setup.sh").write_text('reproduce() { echo "$@"; exit; }\n')
+    script = ["bash", tmp_path / "reproduce_results.sh", "--shard", "1/2"]
+    lines = subprocess.run(script, capture_output=True, text=True, check=True).stdout.splitlines()
+    command = get_command(app).commands["table"]
+    calls = [command.make_context("table", line.split()).params for line in lines]
+    assert {call["name"] for call in calls} == set(TABLES)
+    assert all(call["keep_records"] and call["shard"] == "1/2" for call in calls)
+    recorded = {
+        (each.conditions.data, each.conditions.profile, each.conditions.folds): each.plans
+        for each in read_sections(ROOT / "results")
+    }
+    assert ("hit-uav", "cpu", 4) in recorded
+    for call in calls:
+        plans = recorded.get((str(call["data"]), call["profile"], call["folds"]), {})
+        seeds = planned_seeds([TABLES[call["name"]]], call["seeds"], call["more_seeds"], call["only"] or ())
+        assert all(plans[net][-1] == count for net, count in seeds.items() if net in plans)
 
 
 def test_shards_share_out_each_run_once():
