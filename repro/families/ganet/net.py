@@ -19,6 +19,7 @@ NEGATIVES = 0.4  # the share of crops without objects
 # Where `_is_tuned` holds. The boxes of vehicles that are parked at an angle overlap by more than 0.2.
 TUNED_NMS, TUNED_NEGATIVES = 0.4, 0.25
 OPEN_GATE = 3  # the logit at which every gate starts, so that it passes 95% of each channel
+LOW_RATE = 1e-3  # the full-width nets train below it, and the narrow ones above
 BACKGROUND_ATTENTION = ("early", "mixed", "late")
 
 
@@ -52,7 +53,7 @@ class Ganet(Design):
             if training and self.merge in BACKGROUND_ATTENTION:
                 logits.append(net.conv(f"merge{level}_presence", f"merge{level}_class", 1, 1))
 
-        maps = self._maps(net, x)
+        maps = self._maps(net, x, recipe)
         if training:
             _losses(net, maps, logits)
         else:
@@ -95,16 +96,21 @@ class Ganet(Design):
         x = net.conv_bn_relu(name, x, width)
         return _gate(net, f"{name}_late", x, f"{name}_class") if self.merge in ("mixed", "late") else x
 
-    def _maps(self, net: NetBuilder, x: str) -> dict[str, str]:
-        def head(name: str, channels: int, bias: float) -> str:
-            small = {"type": "gaussian", "std": 0.05}
-            return net.conv(f"{name}_logit", x, channels, 1, weight_filler=small, bias_filler={"value": bias})
+    def _maps(self, net: NetBuilder, x: str, recipe: Recipe) -> dict[str, str]:
+        def head(name: str, channels: int, std: float, bias: float) -> str:
+            weights = {"type": "gaussian", "std": std}
+            return net.conv(f"{name}_logit", x, channels, 1, weight_filler=weights, bias_filler={"value": bias})
 
+        # At a low rate, small weights need thousands of steps to grow. Until then the location loss alone shapes the
+        # features, and no cell reaches the threshold. So the confidence maps start steep, and far below it.
+        start = (0.5, -4) if recipe.schedule.solver["base_lr"] < LOW_RATE else (0.05, -2)
         maps = {
-            "score": net.add("Sigmoid", "score", head("score", 1, -2)),
-            "location": net.add("Exp", "location", head("location", 4, math.log(12))),
+            "score": net.add("Sigmoid", "score", head("score", 1, *start)),
+            "location": net.add("Exp", "location", head("location", 4, 0.05, math.log(12))),
         }
-        return maps | ({"corners": net.add("Sigmoid", "corners", head("corners", 4, -2))} if self.corners else {})
+        if self.corners:
+            maps["corners"] = net.add("Sigmoid", "corners", head("corners", 4, *start))
+        return maps
 
 
 def _is_tuned(recipe: Recipe) -> bool:
