@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from converters.net import Net, choose_device
     from converters.solver import Solver
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = ["CaffeError", "Layer", "Net", "Solver", "Translation", "choose_device", "first_line", "register_layer"]
 
 _MODULES = {

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from converters import Net, Solver
+from converters import Net, Solver, __version__
 from repro.backbones.initialization import load_narrowed, load_pretrained
 from repro.backbones.pretrained import Pretrained
 from repro.data.dataset import Dataset
@@ -23,17 +23,12 @@ from repro.families.own import OwnNet
 from repro.machine import Compute
 from repro.preprocessing import Preprocessing
 from repro.recipe import MEAN, Recipe
-from repro.run_folder import RunFolder, RunInfo
+from repro.run_folder import RunInfo
 from repro.training.scale import fit_preprocessing
 from repro.training.starting_values import first_images, start_as_identity
 
 # Part of every key: raise it when the same files and data would train to different weights.
 TRAINING_VERSION = 2
-# By paper and profile, the defaults that were different when run folders had format 1.
-_FORMAT_1_DEFAULTS = {
-    ("bdig", "cpu"): {"iterations": 2600, "batch": 8},
-    ("ganet", "cpu"): {"iterations": 2800, "batch": 8},
-}
 
 
 @dataclass(frozen=True)
@@ -49,28 +44,8 @@ class Job:
 
     def on(self, compute: Compute) -> "Job":
         """The job on this device. An exact job is another run; one that moves to another device is the same."""
-        key = digest(self.info.key, "untuned") if compute.exact else self.info.key
+        key = exact_key(self.info.key) if compute.exact else self.info.key
         return replace(self, compute=compute, info=replace(self.info, key=key))
-
-    def as_begun_in(self, run: RunFolder) -> "Job":
-        """If a release of run format 1 began the same command in `run`, the job with that run's nets and settings."""
-        if not run.info_file.is_file() or not run.log.is_file():
-            return self
-        stored = run.read_info()
-        if not stored.preprocessing or stored.preprocessing.trained or not self._has_command_of(stored):
-            return self
-        return replace(self, info=stored, files={name: (run.path / name).read_text("utf-8") for name in self.files})
-
-    def _has_command_of(self, stored: RunInfo) -> bool:
-        """Whether the user chose the same for a stored run of format 1, whatever its release made of the choices."""
-        ours, theirs = self.info.settings, stored.settings
-        if self.changes is None or "recipe" not in theirs or self.compute.exact:
-            return stored.key == self.info.key
-        same = all(ours[name] == theirs[name] for name in ("fingerprint", "profile", "seed", "backbone"))
-        schedule = {name: theirs["recipe"][name] for name in ("iterations", "batch")}
-        defaults = {name: ours["recipe"][name] for name in schedule}
-        defaults |= _FORMAT_1_DEFAULTS.get((family_of(stored.net).paper, theirs["profile"]), {})
-        return same and stored.net == self.info.net and schedule == {**defaults, **self.changes}
 
 
 @dataclass(frozen=True)
@@ -126,6 +101,7 @@ class Setup:
             "recipe": recipe.stored(),
             "seed": seed,
             "backbone": source.origin if source else "random",
+            "release": __version__,
         }
 
         def initialize(net: Net) -> None:
@@ -138,7 +114,7 @@ class Setup:
             if gains := family.identity_gains([node.name for node in net.nodes], recipe):
                 start_as_identity(net, gains, first_images(net, dataset.train, seed, wanted, steps))
 
-        key = digest(files, self.fingerprint, settings["backbone"], asdict(wanted))
+        key = run_key(files, settings)
         info = RunInfo(key, name, tuple(dataset.classes), steps, settings, family.one_class or self.one_class)
         return Job(info, files, dataset, initialize, changes=self.changes).on(self.compute)
 
@@ -155,6 +131,16 @@ def _with_size(net: str, recipe: Recipe, size: int) -> Recipe:
     multiple = NETS[net].size_multiple(recipe)
     largest_crop = max(before.crop, *before.finish or ())
     return recipe.changed(size=-(-max(size, largest_crop) // multiple) * multiple, longer_side=size, object_size=0)
+
+
+def run_key(files: Mapping[str, str], settings: Mapping[str, Any]) -> str:
+    """The key of a run of a profile. Its prototxts hold the rest of the recipe, and the seed."""
+    images = Recipe.from_stored(settings["recipe"]).augmentation
+    return digest(files, settings["fingerprint"], settings["backbone"], asdict(images))
+
+
+def exact_key(key: str) -> str:
+    return digest(key, "untuned")
 
 
 def digest(*parts: Any) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 import time
 from contextlib import nullcontext
 from dataclasses import replace
@@ -20,6 +21,7 @@ from repro.families.files import complete_solver
 from repro.recipe import SNAPSHOT_SECONDS
 from repro.run_folder import RunFolder
 from repro.training.calibration import calibrated
+from repro.training.earlier_runs import as_begun_in
 from repro.training.feed import batch_feed
 from repro.training.job import Job
 from repro.training.snapshots import LogRow, latest_snapshot, read_log, resume, save_snapshot, write_log
@@ -28,7 +30,10 @@ from repro.training.snapshots import LogRow, latest_snapshot, read_log, resume, 
 def train(job: Job, run: RunFolder, snapshot_seconds: float = SNAPSHOT_SECONDS) -> None:
     """Train to the end. Under torchrun every process calls this, and the first one writes the results."""
     leader = machine.RANK == 0
-    job = job.as_begun_in(run)
+    job, asked = as_begun_in(run, job), job
+    if leader and job.info.key != asked.info.key:
+        note = "an earlier release began this run, and it keeps that one's nets and settings"
+        print(f"{run.path}: {note}; for this release's, use a new folder", file=sys.stderr)
     _require_free(job, run)
     run.path.mkdir(parents=True, exist_ok=True)
     with run.locked() if leader else nullcontext():

@@ -10,6 +10,7 @@ from converters.formats.prototxt import read_net
 from repro.families import NETS, family_of, recipe_of
 from repro.families.bdig.net import Bdig
 from repro.families.files import net_files, paper_files
+from repro.families.ganet.net import VOTING
 
 PROTOTXT = Path(__file__).parents[3] / "prototxt"
 AUTHORS_TYPES = {"AnnotatedData", "Input", "Convolution", "Deconvolution", "Pooling", "ReLU", "Sigmoid", "Softmax"}
@@ -108,3 +109,14 @@ def test_the_files_hold_only_what_the_authors_caffe_has(name, shared):
         assert {field for message in parsed.values() for field in fields_of(message)} <= known
         layers = [*parsed["train.prototxt"].layer, *parsed["deploy.prototxt"].layer]
         assert {layer.type for layer in layers} <= AUTHORS_TYPES and layers[0].transform_param.force_color
+
+
+@pytest.mark.parametrize("profile", ["wide", "gpu", "paper"])
+def test_at_a_low_rate_ganets_maps_can_reach_their_thresholds_before_their_weights_have_grown(profile):
+    net = build("ganet", profile, training=False)
+    net.refill(0)
+    for head, threshold in (("score_logit", VOTING["mu"]), ("corners_logit", VOTING["epsilon"])):
+        weights, bias = net.params[head]
+        # The features come from BatchNorm and ReLU, so 1 is an ordinary value and 0 the least.
+        highest = weights.clamp(min=0).flatten(1).sum(1) + bias
+        assert (bias.sigmoid() < threshold).all() and (highest.sigmoid() > threshold).all()

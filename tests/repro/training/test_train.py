@@ -19,7 +19,6 @@ from converters.formats import pb, read_prototxt
 from repro import Detector
 from repro.errors import ReproError
 from repro.families.files import net_of_folder
-from repro.machine import Compute
 from repro.run_folder import RunFolder
 from repro.training.job import Setup
 from repro.training.snapshots import latest_snapshot, read_log
@@ -261,40 +260,6 @@ def test_a_stored_run_folder_opens(version, scenes):
     detector = Detector.load(run.path)
     assert (detector.classes, detector.preprocessing.scale, len(read_log(run))) == (("vehicle",), 1 / 64, 25)
     assert detector(scenes.test[0].read(), threshold=0).boxes.shape[1] == 4
-
-
-def test_the_command_that_began_a_run_of_format_1_goes_on_with_its_nets(scenes, tmp_path):
-    run = RunFolder(shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "run"))
-    same = Setup(scenes, "demo", changes={"iterations": 25}).job("ganet-baseline", 0)
-    stored = json.loads(run.info_file.read_text()) | {"training": {}}
-    stored["settings"]["fingerprint"] = same.info.settings["fingerprint"]
-    run.info_file.write_text(json.dumps(stored))
-    net = (run.path / "train.prototxt").read_text()
-    train(same, run)
-    assert run.finished and run.read_info().key == stored["key"] and (run.path / "train.prototxt").read_text() == net
-
-
-@pytest.mark.parametrize(
-    ("stored", "changes", "exact", "goes_on"),
-    [
-        ({"iterations": 2800, "batch": 8}, {}, False, True),
-        ({"iterations": 2800, "batch": 8}, {"iterations": 2800, "batch": 8}, False, True),
-        ({"iterations": 100, "batch": 8}, {"iterations": 100}, False, True),
-        ({"iterations": 2800, "batch": 16}, {"batch": 16}, False, True),
-        ({"iterations": 2800, "batch": 16}, {}, False, False),
-        ({"iterations": 100, "batch": 8}, {}, False, False),
-        ({"iterations": 2800, "batch": 8}, {"size": 512}, False, False),
-        ({"iterations": 2800, "batch": 8}, {}, True, False),
-    ],
-)
-def test_a_command_means_the_defaults_that_a_run_of_format_1_had(stored, changes, exact, goes_on, scenes, tmp_path):
-    run = RunFolder(shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "run"))
-    job = Setup(scenes, "cpu", changes=changes, compute=Compute(exact=exact)).job("ganet-baseline", 0)
-    info = json.loads(run.info_file.read_text())
-    info["settings"] |= {name: job.info.settings[name] for name in ("fingerprint", "profile", "backbone")}
-    info["settings"]["recipe"] |= stored
-    run.info_file.write_text(json.dumps(info))
-    assert job.as_begun_in(run).info.key == (info["key"] if goes_on else job.info.key)
 
 
 def test_a_training_split_without_boxes_is_named(small_voc, uav_repro, tmp_path):
