@@ -1,6 +1,6 @@
 """The columns of one results table. The Markdown page, the CSV and the LaTeX are all written from them."""
 
-from statistics import fmean
+from statistics import median
 from typing import NamedTuple
 
 from repro.tables.comparison import compare
@@ -58,7 +58,8 @@ def grid(section: Section, table: Table) -> Grid:
             values = [value if metric == "vehicle" else None for value, metric in zip(values, metrics, strict=True)]
         costs: list[float | None] = [None] * 4
         if records:
-            cost, ms = records[0]["cost"], fmean(record["cost"]["ms"] for record in records)
+            # The median, since other work on the machine slows single measurements a lot.
+            cost, ms = records[0]["cost"], median(record["cost"]["ms"] for record in records)
             costs = [cost["parameters"] / 1e6, cost["gflops"], ms, 1000 / ms]
         difference = None if index == table.baseline else compare(section, row, table.rows[table.baseline], compared)
         rows.append((row, [*values, *costs[: 3 + (compared == "vehicle")], len(section.seeds(row.net))], difference))

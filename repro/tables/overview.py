@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from repro.tables.catalog import TABLES
 from repro.tables.columns import mean_metric, metric_name
 from repro.tables.comparison import findings
+from repro.tables.notes import resamples_images
 from repro.tables.page import plot_file, verdict_cell
 from repro.tables.records import Section
 from repro.tables.summary import calibration, opening
@@ -54,7 +55,7 @@ def overview(sections: Sequence[Section]) -> str:
 
 def _lines(table: Table, section: Section) -> list[list[str]]:
     link = f"[{table.name}]({table.stem}.md) ([curves]({plot_file(table, section, 'curves')}))"
-    where = section.label
+    where = section.label + ", release 0.1" * resamples_images(section)
     if not table.claims:
         figures = [(row.label, mean_metric(section, row, table.metric)) for row in table.rows]
         summary = ", ".join(f"{label} {value:.1f}" for label, value in figures if value is not None)

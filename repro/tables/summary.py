@@ -18,6 +18,10 @@ def opening(sections: Sequence[Section]) -> str:
     sections = [section for section in sections if any(map(section.shows, TABLES.values()))]
     if not sections:
         return "No claim of the papers has been tested on real images here yet."
+    old = [section for section in sections if resamples_images(section)]
+    # Verdicts of too narrow intervals are quoted only where there are no others.
+    sound = [section for section in sections if not resamples_images(section)]
+    sections = sound or old
     runs = sum(len(section.finished(net)) for section in sections for net in section.records)
     sentences = [
         f"We tested the papers' claims with {runs:,} training run{'s' * (runs > 1)} on "
@@ -27,9 +31,10 @@ def opening(sections: Sequence[Section]) -> str:
         for paper in dict.fromkeys(table.paper for table in TABLES.values()):
             sentences += _of_paper(paper, [section for section in sections if section.conditions.profile == profile])
     sentences.append("Each verdict is about this data and profile, and not about the paper's own experiment.")
-    if old := [section for section in sections if resamples_images(section)]:
-        some = "Some of these" if len(old) < len(sections) else "These"
-        sentences.append(TOO_NARROW.replace("These", some))
+    if old and sound:
+        sentences.append("This summary leaves out the rows below that are from release 0.1.")
+    if old:
+        sentences.append(TOO_NARROW.replace("These", "Their") if sound else TOO_NARROW)
     return " ".join(sentences)
 
 

@@ -50,6 +50,13 @@ def test_records_of_format_2_give_a_mean_over_folds_and_seeds():
     assert "Each net against itself" in files["README.md"] and "too narrow" not in "".join(files.values())
 
 
+def test_the_overview_quotes_too_narrow_intervals_only_where_it_has_no_others():
+    old, new = read_sections(FORMATS)
+    only_old, only_new, both = (render(each)["README.md"].split("\n\n")[1] for each in ([old], [new], [old, new]))
+    assert "we measure" in only_old and both.startswith(only_new) and "too narrow" in both
+    assert both.count("we measure") == 1
+
+
 def test_a_seed_with_a_missing_fold_enters_no_figure(folder, tmp_path):
     next(tmp_path.glob("records/*/bdig-seed1-fold0.json")).unlink()
     section, table = read_sections(tmp_path)[1], TABLES["bdig6"]
