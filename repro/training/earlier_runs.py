@@ -20,10 +20,10 @@ def as_begun_in(run: RunFolder, job: Job) -> Job:
     if not all(path.is_file() for path in (run.info_file, run.log, *(run.path / name for name in job.files))):
         return job
     stored, files = run.read_info(), {name: (run.path / name).read_text("utf-8") for name in job.files}
-    if job.changes is None:
-        same = stored.key == job.info.key and _release(stored) == "0.1.0"
+    if stored.key == job.info.key:  # the same nets, but release 0.1 prepared their images otherwise
+        same = _release(stored) == "0.1.0"
     else:
-        same = _release(stored) != __version__ and _same_command(job, job.changes, stored, files)
+        same = _release(stored) != __version__ and _same_command(job, stored, files)
     return replace(job, info=stored, files=files) if same else job
 
 
@@ -32,13 +32,15 @@ def _release(info: RunInfo) -> str:
     return info.settings.get("release", "0.1.0" if info.preprocessing and not info.preprocessing.trained else "0.2.0")
 
 
-def _same_command(job: Job, changes: Mapping[str, int], stored: RunInfo, files: Mapping[str, str]) -> bool:
+def _same_command(job: Job, stored: RunInfo, files: Mapping[str, str]) -> bool:
+    if job.changes is None:
+        return False
     ours, theirs = job.info.settings, stored.settings
     same = all(ours[name] == theirs.get(name) for name in ("fingerprint", "profile", "seed", "backbone"))
     if not same or stored.net != job.info.net or "recipe" not in theirs:
         return False
     asked = {name: ours["recipe"][name] for name in ("iterations", "batch", "size", "longer_side")}
     earlier = _EARLIER_DEFAULTS.get((_release(stored), family_of(stored.net).paper, theirs["profile"]), {})
-    asked |= {name: value for name, value in earlier.items() if name not in changes}
+    asked |= {name: value for name, value in earlier.items() if name not in job.changes}
     was_exact = stored.key == exact_key(run_key(files, theirs))
     return was_exact == job.compute.exact and asked == {name: theirs["recipe"].get(name, 0) for name in asked}

@@ -7,6 +7,7 @@ import pytest
 
 from repro.errors import ReproError
 from repro.families.ganet import net as ganet_net
+from repro.families.own import OwnNet
 from repro.machine import Compute
 from repro.run_folder import RunFolder
 from repro.training.earlier_runs import as_begun_in
@@ -76,3 +77,16 @@ def test_only_an_earlier_releases_run_goes_on_once_the_net_has_changed(exact, sc
     train(job(), run)
     assert run.weights.read_bytes() == whole.weights.read_bytes()
     assert "an earlier release began this run" in capsys.readouterr().err
+
+
+def test_an_earlier_releases_run_of_a_users_own_net_is_reused(scenes, tmp_path):
+    setup, run = Setup(scenes, "demo", changes={"iterations": 1}), RunFolder(tmp_path / "run")
+    for name, text in setup.job("setting-r", 0).files.items():
+        (tmp_path / name).write_text(text)
+    own = OwnNet(tmp_path)
+    job = replace(setup, own={own.name: own}).job(own.name, 0)
+    train(job, run)
+    info = run.read_info()
+    del info.settings["release"]
+    run.write_info(info)
+    assert as_begun_in(run, job) is job
